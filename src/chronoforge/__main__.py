@@ -1,0 +1,5 @@
+import sys
+
+from chronoforge.cli import main
+
+sys.exit(main())

@@ -1,0 +1,61 @@
+"""From what a user calls MODEL to a Chronos-2 folder."""
+
+import json
+import re
+from pathlib import Path
+
+from chronoforge.checkpoint.folder import CONFIG, NOTES, WEIGHTS
+from chronoforge.errors import InputError, notice
+from chronoforge.files import checksum
+
+MANIFEST = "manifest.json"
+
+
+def locate_model(model: str | Path) -> Path:
+    path = Path(model).expanduser()
+    for folder in (path, path / "model"):
+        if (folder / CONFIG).is_file():
+            return folder
+    if checkpoint := newest_whole_checkpoint(path):
+        notice(f"{path} is unfinished, so its newest checkpoint, {checkpoint.name}, is used.")
+        return checkpoint
+    if path.exists():
+        raise InputError(f"{path} holds no model. Give a folder with {CONFIG}, or a run that has a checkpoint.")
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model)) or path.parts[0] == "runs":
+        raise InputError(f"No model at {model}. Give a model folder, a run folder or a hub id like amazon/chronos-2.")
+    return _download(str(model))
+
+
+def checkpoints(run: Path) -> list[Path]:
+    """A run's checkpoints, oldest first."""
+    found = [path for path in run.glob("checkpoints/step-*") if path.name[5:].isdigit()]
+    return sorted(found, key=lambda path: int(path.name[5:]))
+
+
+def newest_whole_checkpoint(run: Path) -> Path | None:
+    for checkpoint in reversed(checkpoints(run)):
+        try:
+            expected = json.loads((checkpoint / MANIFEST).read_bytes())
+            if all(checksum(checkpoint / name) == digest for name, digest in expected.items()):
+                return checkpoint
+        except (FileNotFoundError, ValueError):
+            pass
+        notice(f"{checkpoint} is damaged and is passed over.")
+    return None
+
+
+def write_manifest(checkpoint: Path) -> None:
+    digests = {path.name: checksum(path) for path in sorted(checkpoint.iterdir())}
+    (checkpoint / MANIFEST).write_text(json.dumps(digests, indent=1))
+
+
+def _download(hub_id: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(hub_id, allow_patterns=[CONFIG, WEIGHTS, NOTES]))
+    except Exception as error:  # the hub client passes on whatever its HTTP library raises
+        raise InputError(
+            f"{hub_id} is not a folder here, and the model hub did not give it ({type(error).__name__}). "
+            "Check the name, the network and `hf auth login`."
+        ) from None

@@ -1,0 +1,1 @@
+"""Run configuration: its schema, and loading it from YAML."""

@@ -1,0 +1,37 @@
+"""The errors and notices that users see."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+log = logging.getLogger("chronoforge")
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, column, series or key, and the remedy."""
+
+
+class RunError(RuntimeError):
+    """Training could not go on. Its last good checkpoint is intact."""
+
+
+class Interrupted(RunError):
+    """Training saved a checkpoint and stopped because of a signal."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def notice(message: str) -> None:
+    log.warning("notice: %s", message)
+
+
+def listing(names: Sequence[object], most: int = 5) -> str:
+    shown = ", ".join(repr(str(name)) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def suggestion(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    nearest = get_close_matches(name, list(choices), n=1, cutoff=cutoff)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""The Chronos-2 network on packed tokens, in plain torch."""

@@ -1,0 +1,93 @@
+"""Attention along a row and across a group, each run on buckets of equal size."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from chronoforge.batch import Batch, Peers
+from chronoforge.config.schema import Architecture
+from chronoforge.model.layers import Projection, take
+
+
+class Rotation(NamedTuple):
+    """Rotate-half RoPE for each token: (token, 1, 2, head_dim / 2)."""
+
+    cos: Tensor
+    sin: Tensor  # negated in its first half
+
+    @classmethod
+    def at(cls, positions: Tensor, architecture: Architecture, dtype: torch.dtype) -> Self:
+        exponents = torch.arange(0, architecture.head_dim, 2, device=positions.device) / architecture.head_dim
+        angles = positions[:, None, None] * architecture.rope_theta**-exponents
+        cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
+        return cls(torch.stack([cos, cos], dim=2), torch.stack([-sin, sin], dim=2))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        halves = x.view(len(x), -1, *self.cos.shape[2:])
+        return torch.addcmul(halves * self.cos, halves.flip(2), self.sin).flatten(1)
+
+
+class Attention(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        inner = architecture.heads * architecture.head_dim
+        self.heads, self.scale = architecture.heads, architecture.head_dim**-0.5
+        self.q = Projection(architecture.width, inner)
+        self.k = Projection(architecture.width, inner)
+        self.v = Projection(architecture.width, inner)
+        self.o = Projection(inner, architecture.width)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, buckets: Sequence[tuple[int, int, int]]) -> Tensor:
+        """Attend within contiguous sets of tokens. A bucket is (sets, queries in each, keys in each)."""
+        queries = q.split([sets * size for sets, size, _ in buckets])
+        keys, values = (x.split([sets * size for sets, _, size in buckets]) for x in (k, v))
+        mixed = [
+            self._attend_bucket(sets, *parts)
+            for (sets, _, _), *parts in zip(buckets, queries, keys, values, strict=True)
+        ]
+        return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
+
+    def _attend_bucket(self, sets: int, *parts: Tensor) -> Tensor:
+        q, k, v = (x.view(sets, len(x) // sets, self.heads, -1).transpose(1, 2) for x in parts)
+        if v.is_cpu and v.dtype == torch.bfloat16 and torch.is_grad_enabled():
+            # torch's fused CPU kernel has a bfloat16 backward pass up to ten times slower than this.
+            mixed = (q @ k.mT).mul_(self.scale).softmax(-1) @ v
+        else:
+            mixed = F.scaled_dot_product_attention(q, k, v, scale=self.scale)
+        return rearrange(mixed, "set head token dim -> (set token) (head dim)")
+
+
+class TimeAttention(Attention):
+    def forward(self, x: Tensor, batch: Batch, rotate: Rotation, future_only: bool) -> Tensor:
+        """(token, width) -> the same, or only the tokens at forecast positions."""
+        k, v = rotate(self.k(x)), self.v(x)
+        if future_only:
+            x, rotate = take(x, batch.future), Rotation(rotate.cos[batch.future], rotate.sin[batch.future])
+        buckets = [(rows, future if future_only else tokens, tokens) for rows, tokens, future in batch.rows]
+        return self.o(self.attend(rotate(self.q(x)), k, v, buckets))
+
+
+class GroupAttention(Attention):
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__(architecture)
+        self.alone: Tensor | None = None
+
+    def fuse(self, dtype: torch.dtype) -> None:
+        """For frozen weights: a token alone at its position needs one product, by W_o W_v."""
+        self.alone = (self.o.weight @ self.v.weight).to(dtype)
+
+    def forward(self, x: Tensor, peers: Peers) -> Tensor:
+        if self.alone is not None and not peers.buckets:
+            return F.linear(x, self.alone)
+        # Q and K run even on no tokens, so that every rank uses every weight in the same order.
+        shared, v = take(x, peers.tokens), self.v(x)
+        q, k = self.q(shared), self.k(shared)
+        if peers.buckets:
+            mixed = self.attend(q, k, take(v, peers.tokens), [(sets, size, size) for sets, size in peers.buckets])
+        else:
+            mixed = q + k
+        return self.o(v.index_copy(0, peers.tokens, mixed))

@@ -1,0 +1,29 @@
+"""Choosing a device, and the precision that is fast on it."""
+
+import torch
+
+from chronoforge.errors import InputError
+
+DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(f"Device {name!r} is not available here. Use auto, cpu or an existing cuda:N.") from None
+
+
+def choose_precision(precision: str, device: torch.device) -> str:
+    if precision in DTYPES:
+        return precision
+    if precision != "auto":
+        raise InputError(f"Unknown precision {precision!r}. Use auto, bf16 or fp32.")
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    # Without these instructions a CPU emulates bfloat16, which is slower than float32.
+    capabilities = torch.cpu.get_capabilities()
+    fast = device.type == "cpu" and (capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    return "bf16" if fast else "fp32"

@@ -1,0 +1,118 @@
+"""Chronos-2: patches in, quantiles out. This is the only forward pass, for training and forecasting."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from chronoforge.batch import Batch
+from chronoforge.config.schema import Architecture, Lora
+from chronoforge.model.attention import GroupAttention, Rotation, TimeAttention
+from chronoforge.model.layers import FeedForward, Projection, ResidualMLP, RMSNorm, take
+
+
+class Block(nn.Module):
+    def __init__(self, architecture: Architecture, last: bool) -> None:
+        super().__init__()
+        self.last = last
+        self.time_norm = RMSNorm(architecture.width, architecture.norm_eps)
+        self.time = TimeAttention(architecture)
+        self.group_norm = RMSNorm(architecture.width, architecture.norm_eps)
+        self.group = GroupAttention(architecture)
+        self.mlp_norm = RMSNorm(architecture.width, architecture.norm_eps)
+        self.mlp = FeedForward(architecture.width, architecture.feed_forward)
+
+    def forward(self, x: Tensor, batch: Batch, rotation: Rotation, dtype: torch.dtype) -> Tensor:
+        """(token, width) in float32. The last block narrows to the tokens that the head reads."""
+        update = self.time(self.time_norm(x, dtype), batch, rotation, self.last)
+        x = (take(x, batch.future) if self.last else x) + update
+        x = x + self.group(self.group_norm(x, dtype), batch.future_peers if self.last else batch.peers)
+        if self.last:
+            x = take(x, batch.outputs)
+        return x + self.mlp(self.mlp_norm(x, dtype))
+
+
+class Network(nn.Module):
+    def __init__(self, architecture: Architecture) -> None:
+        """Weights are left unset: use `fresh`, or load a checkpoint."""
+        super().__init__()
+        self.architecture = architecture
+        self.compute_dtype = torch.float32
+        self.recompute_activations = False
+        width, hidden, size = architecture.width, architecture.feed_forward, architecture.patch_size
+        self.embed = ResidualMLP(3 * size, hidden, width)
+        self.reg = nn.Parameter(torch.zeros(width))
+        self.blocks = nn.ModuleList(
+            Block(architecture, last=index == architecture.blocks - 1) for index in range(architecture.blocks)
+        )
+        self.final_norm = RMSNorm(width, architecture.norm_eps)
+        self.head = ResidualMLP(width, hidden, len(architecture.quantiles) * size)
+
+    @classmethod
+    @torch.no_grad()
+    def fresh(cls, architecture: Architecture, seed: int) -> Self:
+        """Blocks start as the identity, and the head as a standard normal forecast."""
+        network, generator = cls(architecture), torch.Generator().manual_seed(seed)
+        for name, layer in network.projections().items():
+            if name.endswith((".o", ".wo", "head.output_layer", "head.residual_layer")):
+                layer.weight.zero_()
+            else:
+                layer.weight.normal_(std=layer.weight.shape[1] ** -0.5, generator=generator)
+        network.reg.normal_(generator=generator)
+        normal = torch.special.ndtri(torch.tensor(architecture.quantiles)).asinh()
+        network.head.output_layer.bias = nn.Parameter(normal.repeat_interleave(architecture.patch_size))
+        return network
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Scaled quantiles of the scored rows' future patches: (output, quantile, step)."""
+        dtype = self.compute_dtype
+        x = self.embed(self._features(batch).to(dtype))
+        x = torch.where(batch.positions[:, None] == 0, self.reg, x)
+        rotation = Rotation.at(batch.positions, self.architecture, dtype)
+        for block in self.blocks:
+            if self.recompute_activations and torch.is_grad_enabled():
+                x = checkpoint(block, x, batch, rotation, dtype, use_reentrant=False, determinism_check="none")
+            else:
+                x = block(x, batch, rotation, dtype)
+        quantiles = self.head(self.final_norm(x, dtype))
+        return rearrange(quantiles, "token (quantile step) -> token quantile step", step=self.architecture.patch_size)
+
+    def _features(self, batch: Batch) -> Tensor:
+        size = self.architecture.patch_size
+        first_step = (batch.positions - (batch.positions > 0).long()) * size
+        time = (first_step[:, None] + torch.arange(size, device=first_step.device)) / self.architecture.time_scale
+        # The mask is a feature so that the model can tell a gap from a value at the mean.
+        return torch.cat([time, batch.patches.nan_to_num(0.0), (~batch.patches.isnan()).float()], dim=1)
+
+    def projections(self) -> dict[str, Projection]:
+        return {name: layer for name, layer in self.named_modules() if isinstance(layer, Projection)}
+
+    def add_adapters(self, lora: Lora, seed: int) -> None:
+        """Freeze the network and train low-rank updates of its matrices instead."""
+        self.requires_grad_(False)
+        generator = torch.Generator().manual_seed(seed)
+        for layer in self.projections().values():
+            layer.add_adapter(lora.rank, lora.alpha, generator)
+
+    def merged(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """This network's `weights` with any adapters folded in."""
+        merged = dict(weights)
+        for name, layer in self.projections().items():
+            if layer.up is not None:
+                update = merged.pop(f"{name}.up") @ merged.pop(f"{name}.down")
+                merged[f"{name}.weight"] = merged[f"{name}.weight"] + layer.adapter_scale * update
+        return merged
+
+    def freeze(self, device: torch.device, dtype: torch.dtype) -> Self:
+        """Make ready for forecasting: matrices are cast once instead of on every call."""
+        self.requires_grad_(False).to(device)
+        self.compute_dtype = dtype
+        for layer in self.modules():
+            if isinstance(layer, GroupAttention):
+                layer.fuse(dtype)
+        for layer in self.projections().values():
+            layer.to(dtype)
+        return self

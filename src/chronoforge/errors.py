@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from signal import Signals
 
 log = logging.getLogger("chronoforge")
 
@@ -18,9 +19,12 @@ class RunError(RuntimeError):
 class Interrupted(RunError):
     """Training saved a checkpoint and stopped because of a signal."""
 
-    def __init__(self, message: str, signal_number: int) -> None:
-        super().__init__(message)
-        self.signal_number = signal_number
+    def __init__(self, step: int, signal_number: int) -> None:
+        super().__init__(step, signal_number)
+        self.step, self.signal_number = step, signal_number
+
+    def __str__(self) -> str:
+        return f"Stopped by {Signals(self.signal_number).name} and saved at step {self.step}. The same command resumes."
 
 
 def notice(message: str) -> None:

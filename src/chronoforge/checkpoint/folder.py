@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from chronoforge.config.loading import validated
-from chronoforge.config.schema import Architecture, Section, TableSpec
+from chronoforge.config.schema import Architecture, Section, SourceRecord, TableSpec
 from chronoforge.errors import InputError, listing
 from chronoforge.model.network import Network
 
@@ -51,15 +51,6 @@ _TOP_PARTS = {
     "final_norm": "encoder.final_layer_norm",
     "reg": "shared.weight",
 }
-
-
-class SourceRecord(Section):
-    """One thing that a model was trained on."""
-
-    source: str
-    digest: str | None = None
-    benchmarks: list[str] = []
-    last_time: str | None = None
 
 
 class Notes(Section):

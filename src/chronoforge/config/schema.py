@@ -130,6 +130,15 @@ class Source(TableSpec):
         return TableSpec(**self.model_dump(include=set(TableSpec.model_fields)))
 
 
+class SourceRecord(Section):
+    """One thing that a model was trained on."""
+
+    source: str
+    digest: str | None = None
+    benchmarks: list[str] = []
+    last_time: str | None = None
+
+
 class RunConfig(Section):
     dir: Text = "runs/run"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

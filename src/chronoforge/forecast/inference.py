@@ -1,16 +1,17 @@
 """The network's own quantiles for windows, at any horizon, before any rule is applied to them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from einops import rearrange
+from torch import Tensor
 
-from chronoforge.batch import Windows, pack
-from chronoforge.forecast.quantiles import at_levels, level_mass, of_weighted_samples
+from chronoforge.batch import Batch, Windows, pack
+from chronoforge.config.schema import Architecture
+from chronoforge.forecast.quantiles import DECILES, at_levels, level_mass, of_weighted_samples
 from chronoforge.model.network import Network
-
-PATH_LEVELS = np.arange(1, 10) / 10
 
 
 def predict_windows(network: Network, windows: Windows) -> np.ndarray:
@@ -20,27 +21,35 @@ def predict_windows(network: Network, windows: Windows) -> np.ndarray:
     return _unrolled(network, windows)[windows.scored]
 
 
+def in_units(
+    outputs: Tensor, parts: Sequence[Windows], batch: Batch, architecture: Architecture
+) -> Iterator[np.ndarray]:
+    """The network's outputs for a batch, unscaled: (scored row, step, level) for each of its parts."""
+    patches, first = outputs.cpu().double().numpy(), 0
+    for part, scaling in zip(parts, batch.scalings, strict=True):
+        rows = int(part.scored.sum())
+        count = rows * -(-part.horizon // architecture.patch_size)
+        scaled = rearrange(patches[first : first + count], "(row patch) level step -> row (patch step) level", row=rows)
+        scaled = np.sinh(scaled[:, : part.horizon]) if architecture.asinh else scaled[:, : part.horizon]
+        yield scaled * scaling.deviation[part.scored, None] + scaling.mean[part.scored, None]
+        first += count
+
+
 @torch.no_grad()
 def _one_pass(network: Network, windows: Windows) -> np.ndarray:
     batch = pack([windows], network.architecture)
-    patches = network(batch.to(network.reg.device)).cpu().double().numpy()
-    scaled = rearrange(patches, "(row patch) level step -> row (patch step) level", row=int(windows.scored.sum()))
-    scaled = scaled[:, : windows.horizon]
-    if network.architecture.asinh:
-        scaled = np.sinh(scaled)
-    scaling = batch.scalings[0]
-    return scaled * scaling.deviation[windows.scored, None] + scaling.mean[windows.scored, None]
+    return next(in_units(network(batch.to(network.reg.device)), [windows], batch, network.architecture))
 
 
 def _unrolled(network: Network, windows: Windows) -> np.ndarray:
     """Past one pass, each decile of the forecast so far continues as a path, and the paths' forecasts are pooled."""
     architecture = network.architecture
     levels = np.array(architecture.quantiles)
-    weights = np.outer(level_mass(PATH_LEVELS), level_mass(levels)).ravel()
+    weights = np.outer(level_mass(DECILES), level_mass(levels)).ravel()
     every_row = replace(windows, scored=np.ones_like(windows.scored))
     seen = windows.values.astype(np.float64)
     seen[~windows.known, windows.history :] = np.nan
-    paths = np.repeat(seen[None], len(PATH_LEVELS), axis=0)
+    paths = np.repeat(seen[None], len(DECILES), axis=0)
 
     def continue_path(path: np.ndarray, origin: int) -> np.ndarray:
         start = max(0, origin - architecture.context)
@@ -56,6 +65,6 @@ def _unrolled(network: Network, windows: Windows) -> np.ndarray:
             piece = of_weighted_samples(samples, weights, levels)
         pieces.append(piece)
         ahead = paths[:, :, origin : origin + architecture.horizon]
-        deciles = rearrange(at_levels(piece, levels, PATH_LEVELS), "row step path -> path row step")
+        deciles = rearrange(at_levels(piece, levels, DECILES), "row step path -> path row step")
         np.copyto(ahead, deciles, where=np.isnan(ahead))
     return np.concatenate(pieces, axis=1)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+DECILES = np.arange(1, 10) / 10
+
 
 def at_levels(quantiles: np.ndarray, levels: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Interpolate linearly between levels; beyond the outermost ones the quantile stays as it is."""
@@ -9,6 +11,12 @@ def at_levels(quantiles: np.ndarray, levels: np.ndarray, wanted: np.ndarray) -> 
     below = position.astype(int)
     lower, upper = quantiles[..., below], quantiles[..., np.minimum(below + 1, len(levels) - 1)]
     return lower + (position - below) * (upper - lower)
+
+
+def quantile_loss(quantiles: np.ndarray, actuals: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Twice the pinball loss, averaged over the levels."""
+    error = actuals[..., None] - quantiles
+    return 2 * np.mean(error * (levels - (error < 0)), axis=-1)
 
 
 def level_mass(levels: np.ndarray) -> np.ndarray:

@@ -1,10 +1,21 @@
 """Choosing a device, and the precision that is fast on it."""
 
+import ctypes
+import platform
+
 import torch
 
 from chronoforge.errors import InputError
 
 DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each freed tensor back to the kernel, and the next step then faults every page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD, at its largest
+        libc.mallopt(-1, 1 << 30)  # M_TRIM_THRESHOLD
 
 
 def choose_device(name: str = "auto") -> torch.device:

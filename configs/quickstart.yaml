@@ -1,0 +1,15 @@
+# A tiny model from scratch, in a few minutes on two CPU cores, with no network.
+run:
+  score_on: m3_monthly
+model:
+  size: tiny
+data:
+  context: 1024
+  horizon: 64
+  sources:
+    - {synthetic: mixed, weight: 0.95}
+    - {package: m1, weight: 0.05, allow_benchmark: true}
+train:
+  steps: 3000
+  batch_tokens: 2048
+  checkpoint_every: 1000

@@ -1,0 +1,33 @@
+"""Training from Python."""
+
+import signal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from chronoforge import signals
+
+
+def train(config: str | Path, overrides: Mapping[str, Any] | None = None) -> Path:
+    """Train or resume the run that a YAML file or built-in config describes, and return its folder.
+
+    `overrides` maps dotted keys to values, as in `{"train.steps": 200}`.
+    """
+    try:
+        # Slurm's warning can arrive during the slow imports, where it would otherwise kill the job.
+        with signals.noting(signal.SIGUSR1):
+            from chronoforge.config.loading import load_config
+
+            settings = load_config(config, overrides)
+
+            from chronoforge.training.launch import launch
+
+            finished_here = launch(settings)
+    finally:
+        signals.received.clear()
+    folder = Path(settings.run.dir).expanduser()
+    if finished_here and settings.run.score_on:
+        from chronoforge.evaluation.m3 import report_m3_monthly
+
+        report_m3_monthly(folder)
+    return folder

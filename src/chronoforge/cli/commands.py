@@ -1,0 +1,57 @@
+"""What each command calls."""
+
+from pathlib import Path
+from typing import Any
+
+from chronoforge import api
+from chronoforge.errors import InputError
+
+
+def train(config: str, overrides: list[str]) -> None:
+    from chronoforge.config.loading import parse_overrides
+
+    api.train(config, parse_overrides(overrides))
+
+
+def forecast(model: str, precision: str, device: str, out: Path | None, plot: Path | None, **options: Any) -> None:
+    for given in filter(None, (options["data"], options["future"])):
+        if out and out.resolve() == Path(given).expanduser().resolve():
+            raise InputError(f"--out would overwrite the input {given}. Choose another file.")
+    from chronoforge.forecast.forecaster import Forecaster
+    from chronoforge.forecast.output import write_frame
+
+    result = Forecaster.load(model, precision, device).forecast(**options)
+    write_frame(result.frame(), out)
+    if plot:
+        result.plot(plot)
+
+
+def evaluate(model: str, precision: str, device: str, tasks: Path, context: int | None, out: Path | None) -> None:
+    from chronoforge.evaluation import fev_tasks
+    from chronoforge.files import write_text
+    from chronoforge.forecast.forecaster import Forecaster
+
+    summaries = fev_tasks.evaluate(Forecaster.load(model, precision, device), model, tasks, context)
+    if out:
+        write_text(out, summaries.to_csv(index=False))
+    print(fev_tasks.score_table(summaries))
+
+
+def submit(config: str, overrides: list[str], dry_run: bool, **job: Any) -> None:
+    from chronoforge.training import slurm
+
+    slurm.submit(config, overrides, slurm.Job(**job), dry_run)
+
+
+def prepare(config: str, overrides: list[str]) -> None:
+    from chronoforge.config.loading import load_config, parse_overrides
+    from chronoforge.data.show import prepare_data
+
+    prepare_data(load_config(config, parse_overrides(overrides)))
+
+
+def show(config: str, overrides: list[str], plot: Path) -> None:
+    from chronoforge.config.loading import load_config, parse_overrides
+    from chronoforge.data.show import show_data
+
+    show_data(load_config(config, parse_overrides(overrides)), plot)

@@ -1,0 +1,1 @@
+"""Public corpora and local files, prepared once into memory-mapped series."""

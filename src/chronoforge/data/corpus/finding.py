@@ -1,0 +1,92 @@
+"""Which files make up a source, fetching them if they are on the hub."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+import yaml
+
+from chronoforge.config.schema import Source
+from chronoforge.data.tables.files import PARQUET_SUFFIXES
+from chronoforge.errors import InputError, suggestion
+
+Fetch = Callable[[list[str]], Path]  # makes the files that match these patterns local, and gives the repository's root
+
+
+def source_files(source: Source) -> list[Path]:
+    if source.hub:
+        return _in_repository(source, lambda patterns: _download(source, patterns))
+    path = Path(str(source.path)).expanduser()
+    if not path.exists():
+        raise InputError(f"No file or folder {path}. Check data.sources; paths start at the working directory.")
+    if source.name:
+        return _in_repository(source, lambda patterns: path)
+    return _in_folder(path) if path.is_dir() else [path]
+
+
+def _in_repository(source: Source, fetch: Fetch) -> list[Path]:
+    """A repository declares Parquet configs in its card, or keeps each subset in a folder."""
+    name = str(source.name)
+    configs = _card_configs(fetch(["README.md"]) / "README.md")
+    if name in configs:
+        root = fetch(configs[name])
+        files = sorted({file for pattern in configs[name] for file in root.glob(pattern)})
+    else:
+        folder = fetch([f"{name}/*.json", f"{name}/data-*.arrow", f"{name}/*.parquet"]) / name
+        files = _in_folder(folder) if folder.is_dir() else []
+    if not files:
+        raise InputError(f"{source.hub or source.path} has no data set {name!r}.{suggestion(name, configs)}")
+    return files
+
+
+def _card_configs(card: Path) -> dict[str, list[str]]:
+    text = card.read_text(encoding="utf-8") if card.is_file() else ""
+    if not text.startswith("---"):
+        return {}
+    configs = {}
+    for config in (yaml.safe_load(text.split("\n---")[0]) or {}).get("configs", []):
+        entries = _as_list(config.get("data_files", []))
+        paths = [
+            entry.get("split") == "train" and entry["path"] if isinstance(entry, dict) else entry for entry in entries
+        ]
+        configs[config["config_name"]] = [pattern for path in paths if path for pattern in _as_list(path)]
+    return configs
+
+
+def _as_list(value: object) -> list:
+    return value if isinstance(value, list) else [value]
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    state = folder / "state.json"
+    if state.is_file():  # written by `save_to_disk`; other Arrow files beside it are stray caches
+        try:
+            files = [folder / entry["filename"] for entry in json.loads(state.read_bytes())["_data_files"]]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{state} is damaged. Download or save the data set again.") from None
+        if missing := [file for file in files if not file.is_file()]:
+            raise InputError(f"{missing[0]} is missing. Download or save the data set again.")
+        return files
+    visible = [file for file in sorted(folder.rglob("[!._]*")) if file.is_file()]
+    for suffixes in (PARQUET_SUFFIXES, (".csv", ".tsv")):
+        if files := [file for file in visible if file.suffix.lower() in suffixes]:
+            return files
+    raise InputError(f"{folder} holds no Parquet or CSV file and no saved data set. For a repository, add `name`.")
+
+
+def _download(source: Source, patterns: list[str]) -> Path:
+    from huggingface_hub import HfApi, snapshot_download
+    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
+
+    repository = str(source.hub)
+    try:
+        # Asking first keeps an unreachable hub from passing off a half-filled cache as the data set.
+        revision = HfApi().dataset_info(repository, revision=source.revision, timeout=30).sha
+        return Path(snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=patterns))
+    except (RepositoryNotFoundError, RevisionNotFoundError):
+        raise InputError(f"The hub has no data set {repository}. Check its name and revision, or log in.") from None
+    except Exception as error:  # the hub client passes on whatever its HTTP library raises
+        raise InputError(
+            f"Cannot fetch {source.label} from the hub ({type(error).__name__}: {error}). Run `chronoforge data "
+            "prepare` on a machine that reaches it and shares data.cache with this one."
+        ) from None

@@ -1,0 +1,84 @@
+"""Many series on regular grids, in one flat array that may be memory-mapped."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+Role = Literal["target", "known", "past"]
+
+
+class Column(NamedTuple):
+    name: str
+    role: Role
+    categorical: bool = False  # its values are then codes
+
+
+@dataclass(frozen=True)
+class Panel:
+    columns: list[Column]  # targets first
+    values: np.ndarray  # series after series; within one, column after column
+    lengths: np.ndarray  # (series,) in steps
+    starts: np.ndarray  # (series,) the step of the cluster's clock at which the series begins
+    clusters: np.ndarray  # (series,) equal for series that share a clock and their `group_by` values
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return (np.cumsum(self.lengths) - self.lengths) * len(self.columns)
+
+    def with_role(self, *roles: Role) -> np.ndarray:
+        return np.flatnonzero([column.role in roles for column in self.columns])
+
+    def address(self, series: np.ndarray, column: np.ndarray | int, step: np.ndarray | int) -> np.ndarray:
+        return self.offsets[series] + column * self.lengths[series] + step
+
+    def series(self, index: int) -> np.ndarray:
+        """A view of one series: (column, step)."""
+        start, size = self.offsets[index], len(self.columns) * self.lengths[index]
+        return self.values[start : start + size].reshape(len(self.columns), self.lengths[index])
+
+    def cut(
+        self,
+        series: np.ndarray,
+        origins: np.ndarray,
+        history: int,
+        horizon: int,
+        columns: np.ndarray | None = None,
+        ends: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """(series, column, history + horizon) around each origin; NaN before a series' start and from its end."""
+        columns = np.arange(len(self.columns)) if columns is None else columns
+        ends = self.lengths[series] if ends is None else ends
+        steps = (origins[:, None] + np.arange(-history, horizon))[:, None]
+        block = self.values.take(self.address(series[:, None, None], columns[..., None], steps), mode="clip")
+        np.copyto(block, np.nan, where=(steps < 0) | (steps >= ends[:, None, None]))
+        return block
+
+
+class Runs:
+    """Reductions over rows that come series by series."""
+
+    def __init__(self, counts: np.ndarray) -> None:
+        self.counts = counts
+        self.last = np.cumsum(counts) - 1
+        self.first = self.last + 1 - counts
+
+    def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+        return operation.reduceat(values, self.first)
+
+    def count(self, flags: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(flags, self.first, dtype=np.int64)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, self.counts)
+
+    def gaps(self, values: np.ndarray) -> np.ndarray:
+        """From each row to the next of its series; 0 at the last."""
+        gaps = np.diff(values, append=0)
+        gaps[self.last] = 0
+        return gaps
+
+    def rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's series, and its place within it."""
+        return self.spread(np.arange(len(self.counts))), np.arange(self.counts.sum()) - self.spread(self.first)

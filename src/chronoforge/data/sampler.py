@@ -1,0 +1,109 @@
+"""The global batch of a step: a pure function of (seed, step), shared out between ranks by tokens."""
+
+import heapq
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.random import Generator, default_rng
+
+from chronoforge.batch import Windows
+from chronoforge.config.schema import KINDS, Config, Kind
+from chronoforge.data.augment import augment
+from chronoforge.data.draws import Draw, DrawSource, Request
+from chronoforge.errors import InputError
+
+DRAWS_PER_STEP, MAX_DRAW_TOKENS = 8, 2048
+_TRAINING, _VALIDATION = 0, 1
+
+
+class Sampler:
+    def __init__(self, config: Config, sources: Sequence[DrawSource], patch_size: int) -> None:
+        self.config, self.sources, self.patch_size = config, sources, patch_size
+        self.shares = _joint_shares(config, sources)
+        self.draw_tokens = min(config.train.batch_tokens // DRAWS_PER_STEP, MAX_DRAW_TOKENS)
+
+    def limits(self, step: int) -> tuple[int, int]:
+        """The longest history and horizon at a step, which counts from 0."""
+        data, stage = self.config.data, self.config.data.first_stage
+        if stage and step < int(stage.share * self.config.train.steps):
+            return min(stage.context, data.context), min(stage.horizon, data.horizon)
+        return data.context, data.horizon
+
+    def plan(self, step: int) -> list[Draw]:
+        rng = default_rng([self.config.run.seed, _TRAINING, step])
+        cumulative = np.cumsum(self.shares)
+        draws: list[Draw] = []
+        left = self.config.train.batch_tokens
+        while not draws or left > max(self.draw_tokens, draws[-1].tokens) // 2:
+            source, kind = divmod(int(np.searchsorted(cumulative, rng.random() * cumulative[-1], "right")), len(KINDS))
+            request = self._request(KINDS[kind], self.limits(step), min(left, self.draw_tokens), None, rng)
+            draws.append(self.sources[source].plan(request, rng))
+            left -= draws[-1].tokens
+        return draws
+
+    def plan_validation(self) -> list[Draw]:
+        """The same windows at every step: held-out time of real sources, and unseen synthetic draws."""
+        rng = default_rng([self.config.run.seed, _VALIDATION])
+        limits = self.limits(self.config.train.steps)
+        # Rare kinds get as many tokens as common ones, so that each kind's figure means something.
+        by_kind = self.shares.sum(axis=0)
+        budgets = self.config.train.validation_tokens * self.shares / np.maximum(by_kind, 1e-12) / (by_kind > 0).sum()
+        draws = []
+        for source, kind in np.argwhere(self.shares > 0):
+            left, taken = budgets[source, kind], 0
+            while left > 0 and taken < self.sources[source].held_out_windows:
+                request = self._request(KINDS[kind], limits, int(min(left, 512)) + 1, taken, rng)
+                draws.append(self.sources[source].plan(request, rng))
+                left, taken = left - draws[-1].tokens, taken + draws[-1].groups
+        return draws
+
+    def build(self, draw: Draw, training: bool = True) -> Windows:
+        rng = default_rng(draw.seed)
+        windows = draw.build(rng)
+        return augment(windows, rng) if training and self.config.data.augment else windows
+
+    def _request(
+        self, kind: Kind, limits: tuple[int, int], tokens: int, held_out_from: int | None, rng: Generator
+    ) -> Request:
+        data = self.config.data
+        history = _length(rng, data.min_context, limits[0])
+        horizon = _length(rng, data.min_horizon, min(limits[1], 2 * history) if data.min_horizon else limits[1])
+        # The rest of the last patch costs nothing more to score.
+        horizon = min(-(-horizon // self.patch_size) * self.patch_size, limits[1])
+        return Request(kind, history, horizon, tokens, self.patch_size, data.max_group, held_out_from)
+
+
+def share_out(draws: Sequence[Draw], parts: int) -> list[list[Draw]]:
+    """Balance by tokens: the largest draw goes to the lightest part."""
+    shares: list[list[Draw]] = [[] for _ in range(parts)]
+    loads = [(0, part) for part in range(parts)]
+    for draw in sorted(draws, key=lambda draw: -draw.tokens):
+        load, part = loads[0]
+        shares[part].append(draw)
+        heapq.heapreplace(loads, (load + draw.tokens, part))
+    return shares
+
+
+def _length(rng: Generator, shortest: int | None, longest: int) -> int:
+    if shortest is None or shortest >= longest:
+        return longest
+    return round(np.exp(rng.uniform(np.log(shortest), np.log(longest))))
+
+
+def _joint_shares(config: Config, sources: Sequence[DrawSource]) -> np.ndarray:
+    """(source, kind) shares that give each source its weight, and each kind its own as far as the sources allow."""
+    weights = np.array([[source.weight] for source in sources])
+    weights /= weights.sum()
+    if config.data.kinds is None:
+        return weights * [[kind == source.own_kind for kind in KINDS] for source in sources]
+    wanted = np.array([getattr(config.data.kinds, kind) for kind in KINDS])
+    shares = wanted * [[kind in source.kinds for kind in KINDS] for source in sources]
+    for source, offered in zip(sources, shares, strict=True):
+        if not offered.any():
+            raise InputError(
+                f"{source.label} can only supply {', '.join(source.kinds)}; give one a weight in data.kinds."
+            )
+    for _ in range(20):  # iterative proportional fitting
+        shares *= wanted / np.maximum(shares.sum(axis=0), 1e-12)
+        shares *= weights / shares.sum(axis=1, keepdims=True)
+    return shares

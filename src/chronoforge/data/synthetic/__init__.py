@@ -1,0 +1,1 @@
+"""Seeded, vectorised generators of series and of groups of all four kinds."""

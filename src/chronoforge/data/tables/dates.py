@@ -1,0 +1,133 @@
+"""Cells as times: dates in the common spellings, date-times with or without a zone, or step numbers."""
+
+import datetime
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from chronoforge.data.tables.numbers import distinct, distinct_texts
+from chronoforge.errors import InputError
+
+_OFFSET = r"(:\d\d(?:\.\d+)?)\s?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"
+_CLOCK = r"(?i)[ T,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))?\s?([ap]m)?$"
+_MONTHS = ("%m", "%b", "%B")
+_LAYOUTS = [
+    *(f"%Y {month}{day}" for month in _MONTHS for day in (" %d", "")),
+    *(
+        layout
+        for year in ("%Y", "%y")
+        for month in _MONTHS
+        for layout in (f"%d {month} {year}", f"{month} %d {year}", f"{month} {year}")
+    ),
+]
+_REMEDY = "Write dates like 2024-01-31, or give --date-format (a source's `date_format`), such as %d/%m/%Y."
+
+
+@dataclass(frozen=True)
+class Times:
+    """Distinct times, in microseconds since 1970 or in steps, and each row's index into them."""
+
+    codes: np.ndarray
+    wall: np.ndarray  # as the local clock showed
+    utc: np.ndarray | None = None  # if the cells say how to get there
+    zone: datetime.tzinfo | None = None
+    is_steps: bool = False
+    layout: str | None = None  # the order of day, month and year that fitted
+
+
+def as_times(column: pa.ChunkedArray, where: str, date_format: str | None, like: Times | None = None) -> Times:
+    """Read a time column. A future table is read `like` its history, where that settles a doubt."""
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        codes, values = distinct(column)
+        if values.null_count:
+            raise InputError(f"{where} is empty in data row {column.is_null().index(True).as_py() + 1}. Fill it in.")
+        stamps = pd.DatetimeIndex(values.to_pandas(date_as_object=False))
+        return Times(codes, _ticks(stamps.tz_localize(None)), None if stamps.tz is None else _ticks(stamps), stamps.tz)
+
+    codes, texts = distinct_texts(column)
+
+    def checked(parsed: pd.Series) -> np.ndarray:
+        if parsed.isna().any():
+            row = int(parsed.isna().to_numpy()[codes].argmax())
+            raise InputError(
+                f"{where} holds {texts[codes[row]]!r} in data row {row + 1}, which does not read as a date like the "
+                f"others. Correct or remove that row. {_REMEDY}"
+            )
+        return _ticks(parsed)
+
+    if date_format:
+        try:
+            parsed = pd.to_datetime(texts, format=date_format, errors="coerce", utc=True)
+        except ValueError as error:
+            raise InputError(f"--date-format {date_format!r} cannot be used: {error}.") from None
+        return Times(codes, checked(parsed), checked(parsed) if "%z" in date_format else None)
+
+    if texts.str.fullmatch(r"-?\d{1,18}(?:\.0+)?").all():
+        numbers = texts.str.replace(r"\.0+$", "", regex=True)
+        layout = like.layout if like else _compact_layout(numbers.astype("int64").to_numpy())
+        if layout is None:
+            return Times(codes, numbers.astype("int64").to_numpy(), is_steps=True)
+        monday = "1" if "%V" in layout else ""
+        return Times(codes, checked(pd.to_datetime(numbers + monday, format=layout, errors="coerce")), layout=layout)
+
+    if texts.str.match(r"\d{4}-\d\d?-\d").mean() >= 0.5 and not texts.str.contains("[AaPp][Mm]$").any():
+        local = texts.str.replace(_OFFSET, r"\1", regex=True)
+        zoned = (local != texts).to_numpy(bool)
+        if zoned.any() and not zoned.all():
+            raise InputError(f"{where}: {texts[zoned.argmin()]!r} has no UTC offset, and other rows do. Add it.")
+        wall = checked(pd.to_datetime(local.where(local.str.match(r"\d")), format="ISO8601", errors="coerce", utc=True))
+        utc = pd.to_datetime(
+            texts.str.replace(r"\s?UTC$", "Z", regex=True), format="ISO8601", errors="coerce", utc=True
+        )
+        return Times(codes, wall, checked(utc) if zoned.any() else None)
+
+    readings = _spelled_out(texts)
+    whole = {layout: parsed for layout, parsed in readings.items() if parsed.notna().all()}
+    layout = min(readings, key=lambda layout: readings[layout].isna().sum())
+    if like and like.layout in whole:
+        layout = like.layout
+    elif rivals := [parsed for parsed in whole.values() if not parsed.equals(readings[layout])]:
+        example = texts[(rivals[0] != readings[layout]).argmax()]
+        raise InputError(f"{where}: {example!r} could have the day or the month first. {_REMEDY}")
+    return Times(codes, checked(readings[layout]), layout=layout)
+
+
+def _ticks(stamps: pd.Series | pd.DatetimeIndex) -> np.ndarray:
+    return pd.DatetimeIndex(stamps).as_unit("us").asi8
+
+
+def _compact_layout(numbers: np.ndarray) -> str | None:
+    """20240131, 202401 and 202453 are calendar labels: as step numbers they would jump at each month or year."""
+    for digits, layout in ((10, "%Y%m%d%H"), (8, "%Y%m%d"), (6, "%Y%m")):
+        year, month = numbers // 10 ** (digits - 4), numbers // 10 ** (digits - 6) % 100
+        if ((year >= 1900) & (year <= 2199) & (month >= 1) & (month <= (53 if digits == 6 else 12))).all():
+            if digits == 6:
+                return layout if month.max() <= 12 else "%G%V%u"
+            day = numbers // 10 ** (digits - 8) % 100
+            if ((day >= 1) & (day <= 31)).all() and (digits == 8 or (numbers % 100 < 24).all()):
+                return layout
+    return None
+
+
+def _spelled_out(texts: pd.Series) -> dict[str, pd.Series]:
+    """Each plausible reading of the texts, NaT where it fails."""
+    clock = texts.astype(object).str.extract(_CLOCK)
+    hour, minute, second = (pd.to_numeric(clock[part]).fillna(0) for part in range(3))
+    half = clock[3].fillna("").astype(str).str.lower()
+    hour = hour.where(half == "", hour % 12 + 12 * (half == "pm"))
+    time_of_day = pd.to_timedelta(((hour * 60 + minute) * 60 + second).where((hour <= 24) & (minute < 60)), unit="s")
+
+    dates = texts.astype(object).str.replace(_CLOCK, "", regex=True).str.replace(r"[-/., ]+", " ", regex=True)
+    for quarter in range(1, 5):
+        dates = dates.str.replace(
+            rf"(?i)^(?:(\d{{4}}) ?q{quarter}|q{quarter} (\d{{4}}))$", rf"\1\2 {3 * quarter - 2}", regex=True
+        )
+    dates = dates.str.replace(r"^(\d{4}) ?[Ww](\d\d?)$", r"\1 W\2 1", regex=True)
+    dates = dates.where(dates.str.contains(r"\d"))  # pandas would read "today" and "now"
+    codes, days = pd.factorize(dates, use_na_sentinel=False)
+    return {
+        layout: pd.to_datetime(days, format=layout, errors="coerce").as_unit("us")[codes] + time_of_day
+        for layout in [*_LAYOUTS, "%G W%V %u"]
+    }

@@ -1,0 +1,98 @@
+"""Cells as numbers or as categories. Nothing ambiguous is guessed."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chronoforge.errors import InputError
+
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"]
+_FLAGS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
+
+
+class Values(NamedTuple):
+    numbers: np.ndarray  # float64; codes into `categories` if there are any
+    categories: list[str] | None = None
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return any(test(column.type) for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view))
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Each cell's index into the distinct values, among which null may be."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def distinct_texts(column: pa.ChunkedArray) -> tuple[np.ndarray, pd.Series]:
+    codes, values = distinct(column)
+    return codes, pd.Series(pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null("")), dtype="string[pyarrow]")
+
+
+def as_categories(column: pa.ChunkedArray) -> Values:
+    """An empty cell is a category of its own: it is how people write "no event"."""
+    codes, texts = distinct_texts(column)
+    renumbered, categories = pd.factorize(texts, sort=True)
+    return Values(renumbered[codes].astype(np.float64), list(categories))
+
+
+def as_values(column: pa.ChunkedArray, where: str, decimal: str | None, separator: str, covariate: bool) -> Values:
+    """Numbers; or categories, if the column is a covariate and holds no number at all."""
+    if pa.types.is_dictionary(column.type) and covariate:
+        return as_categories(column)
+    if pa.types.is_temporal(column.type) or pa.types.is_nested(column.type):
+        raise InputError(f"{where} holds {column.type}, not numbers. Name another column.")
+    if not is_text(column) and not pa.types.is_dictionary(column.type):
+        return Values(column.cast(pa.float64(), safe=False).to_numpy())
+    if is_text(column) and decimal != "," and separator != ";":
+        try:
+            return Values(pc.if_else(pc.equal(column, ""), None, column).cast(pa.float64()).to_numpy())
+        except pa.ArrowInvalid:
+            pass
+
+    codes, texts = distinct_texts(column)
+    plain = texts.str.lower().str.replace("\N{MINUS SIGN}", "-")
+    plain = plain.str.replace("(\\d)[ \u00a0\u202f'](\\d{3})", r"\1\2", regex=True)
+    present = ~plain.isin(MISSING).to_numpy()
+    if covariate and plain[present].isin(_FLAGS).all():
+        plain = plain.replace(_FLAGS)
+    readings = {mark: _read(plain, mark) for mark in decimal or ".,"}
+    unread = {mark: present & np.isnan(numbers) for mark, numbers in readings.items()}
+    best = min(unread, key=lambda mark: unread[mark].sum())
+    if covariate and present.any() and unread[best][present].all() and not _decorated(plain[present]):
+        return as_categories(column)
+    if unread[best].any():
+        row = int(unread[best][codes].argmax())
+        remedy = ", or, if the column holds labels, name it in --categorical" if covariate else ""
+        raise InputError(
+            f"{where} holds {texts[codes[row]]!r} in data row {row + 1}, which is not a number. "
+            f"Correct or empty that cell{remedy}."
+        )
+    if len(readings) == 2 and not unread["."].any() and not unread[","].any():
+        differs = present & (readings["."] != readings[","])
+        if differs.any() and (separator == ";" or plain.str.contains(",").any()):
+            raise InputError(
+                f"{where}: {texts[differs.argmax()]!r} could have a decimal mark or a thousands mark. "
+                "Say which sign is the decimal one with --decimal (a source's `decimal`)."
+            )
+    return Values(readings[best][codes])
+
+
+def _read(texts: pd.Series, mark: str) -> np.ndarray:
+    thousands = "," if mark == "." else "."
+    whole = rf"(?:[1-9]\d{{0,2}}(?:[{thousands}]\d{{2,3}})*[{thousands}]\d{{3}}|\d+)"
+    pattern = rf"[-+]?(?:(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)"
+    valid = texts.where(texts.str.fullmatch(f"(?:{pattern})"))
+    return pa.array(valid.str.replace(thousands, "").str.replace(mark, ".")).cast(pa.float64()).to_numpy(False)
+
+
+def _decorated(texts: pd.Series) -> bool:
+    """Amounts such as `$2.50` or `15%`, which must not pass for labels."""
+    sign = r"\s?(?:[$€£¥₹%]|usd|eur|gbp|chf|kr)\s?"
+    return bool(texts.str.fullmatch(rf"(?:-?{sign}-?[\d.,]+|-?[\d.,]+{sign})").any())

@@ -1,0 +1,98 @@
+"""A finished forecast as a table, a file or a plot."""
+
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chronoforge.data.tables.files import PARQUET_SUFFIXES
+from chronoforge.data.tables.table import Table
+from chronoforge.errors import InputError
+from chronoforge.files import atomically
+
+if TYPE_CHECKING:
+    from chronoforge.plots import Fan
+
+PLOTTED = 8
+
+
+@dataclass(frozen=True)
+class Forecast:
+    table: Table
+    series: np.ndarray  # (window,)
+    origins: np.ndarray  # (window,)
+    levels: np.ndarray
+    mean: np.ndarray  # (window, target, step)
+    quantiles: np.ndarray  # (window, target, step, level)
+
+    def frame(self) -> pd.DataFrame:
+        windows, targets, steps = self.mean.shape
+        spec, timeline = self.table.spec, self.table.timeline
+        window, target, step = np.indices((windows, targets, steps)).reshape(3, -1)
+        frame = self.table.ids.take(self.series[window]).reset_index(drop=True)
+        frame[spec.time] = timeline.clock.stamps(timeline.ticks(self.series[window], self.origins[window] + step))
+        added = {"target_name": pd.Index(spec.target_names).take(target), "mean": self.mean.ravel()}
+        added |= {str(level): self.quantiles[..., index].ravel() for index, level in enumerate(self.levels.tolist())}
+        if clashing := [name for name in added if name in frame]:
+            raise InputError(f"Column {clashing[0]!r} has the name of a forecast column. Rename it.")
+        return frame.assign(**added)
+
+    def plot(self, path: Path) -> None:
+        from chronoforge.plots import fan_figure, save_figure
+
+        drawn = np.argwhere(~np.isnan(self.mean[..., 0]))[:PLOTTED]
+        if not len(drawn):
+            raise InputError("No series has a value, so there is nothing to plot. Check --target.")
+        save_figure(fan_figure([self.fan(window, target) for window, target in drawn]), path)
+
+    def fan(self, window: int, target: int) -> "Fan":
+        from chronoforge.plots import Fan
+
+        table, series, origin, horizon = self.table, self.series[[window]], self.origins[[window]], self.mean.shape[2]
+        history = int(min(origin[0], max(4 * horizon, 60)))
+        ticks = table.timeline.ticks(series.repeat(history + horizon), origin + np.arange(-history, horizon))
+        clock = table.timeline.clock
+        times = ticks if clock.is_steps else clock.wall(ticks).view("M8[us]")
+        title = f"{table.spec.target_names[target]} of {table.name(series[0])}"
+        values = table.panel.cut(series, origin, history, horizon)[0, target]
+        return Fan(title, times, values, self.quantiles[window, target], self.levels)
+
+
+def write_frame(frame: pd.DataFrame, path: Path | None) -> None:
+    if path is None:
+        sys.stdout.flush()
+        _write_csv(frame, sys.stdout.buffer)
+        return
+    with atomically(path) as staged, staged.open("wb") as file:
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            frame.to_parquet(file, index=False)
+        else:
+            _write_csv(frame, file)
+
+
+def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
+    """Arrow formats numbers ten times faster than pandas; labels and times are few, and are spelled once each."""
+    cells = []
+    for _, column in frame.items():
+        if pd.api.types.is_float_dtype(column):
+            cells.append(pa.array(column).cast(pa.string()).fill_null(""))
+        else:
+            codes, labels = pd.factorize(column, use_na_sentinel=False)
+            texts = labels.astype(str)
+            cells.append(pa.array(map(_csv_cell, texts), pa.string()).take(codes))
+    file.write((",".join(map(_csv_cell, frame.columns)) + "\n").encode())
+    for start in range(0, len(frame), 1_000_000):
+        lines = pc.binary_join_element_wise(*(column[start : start + 1_000_000] for column in cells), ",")
+        file.write(("\n".join(lines.to_pylist()) + "\n").encode())
+
+
+def _csv_cell(text: str) -> str:
+    if re.match(r"[=+\-@\t\r]", text) and not re.fullmatch(r"[-+]?[\d.]+", text):
+        text = f"'{text}"  # a spreadsheet would run it as a formula
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]', text) else text

@@ -1,0 +1,1 @@
+"""Training runs. Only this package imports Lightning, DeepSpeed and wandb."""

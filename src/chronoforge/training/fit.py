@@ -1,0 +1,144 @@
+"""One rank's run, from its config to the finished model."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+import lightning
+import numpy as np
+
+from chronoforge.checkpoint.folder import Notes, read_model, read_notes
+from chronoforge.checkpoint.locate import checkpoints, locate_model
+from chronoforge.config.schema import Config, TableSpec
+from chronoforge.data.corpus.preparing import mention_left_out, open_sampler, prepare_sources, source_records
+from chronoforge.data.corpus.store import Store
+from chronoforge.data.sampler import Sampler
+from chronoforge.errors import InputError, Interrupted, log, notice
+from chronoforge.model.hardware import keep_freed_memory
+from chronoforge.model.network import Network
+from chronoforge.training.datamodule import DataModule
+from chronoforge.training.module import TrainingModule
+from chronoforge.training.reports import FirstRankReports, Reports
+from chronoforge.training.run_folder import MODEL, RunFolder, Start
+from chronoforge.training.saving import BEST, WEIGHTS, Progress, Saver, moments_file, read_progress, read_tensors
+from chronoforge.training.strategies import trainer_options
+from chronoforge.training.supervisor import Supervisor
+from chronoforge.training.world import World
+
+
+def run_rank(config: Config, world: World) -> bool:
+    """Train to the end. False if the run was already finished."""
+    if not world.is_first:
+        log.setLevel(logging.ERROR)
+    keep_freed_memory()
+    # Before the ranks join, since preparing may outlast their timeout.
+    stores = prepare_sources(config)
+    folder = RunFolder(config)
+    with world.joined(config.train), ExitStack() as cleanup:
+        cleanup.callback(folder.release)
+        start = world.together(lambda: folder.begin(config, source_records(config, stores), world), first_only=True)
+        if start is None:
+            notice(f"{folder.path} is finished. Raise train.steps to extend it, or choose another run.dir.")
+            return False
+        mention_left_out(config, stores)
+        progress = _resumed_progress(start, world)
+        network = _network(start)
+        saver = Saver(folder.path, network, _notes(start, stores), start.config.train, world)
+        reports = Reports()
+
+        def open_reports() -> None:
+            nonlocal reports
+            reports = FirstRankReports(start, folder.path, progress.step)
+            cleanup.callback(reports.close)
+
+        world.together(open_reports, first_only=True)
+        stop_signal = 0
+        if not progress.is_done(start.config.train):
+            sampler = open_sampler(start.config, stores, start.architecture.patch_size)
+            stop_signal = _fit(start, sampler, saver, reports, progress)
+        if progress.is_done(start.config.train):
+            world.together(
+                lambda: saver.final_model(checkpoints(folder.path)[-1], folder.path / MODEL), first_only=True
+            )
+            reports.finished(folder.path / MODEL, progress)
+            return True
+        # srun ends all ranks once one exits, so none may leave before the logs are closed.
+        world.together(cleanup.close)
+    raise Interrupted(progress.step, stop_signal)
+
+
+def _fit(start: Start, sampler: Sampler, saver: Saver, reports: Reports, progress: Progress) -> int:
+    """Returns the signal that stopped training, or 0."""
+    config, world, checkpoint = start.config, saver.world, start.checkpoint
+    moments = read_tensors(checkpoint / moments_file(config.train, world)) if checkpoint else {}
+    best = read_tensors(checkpoint / BEST) if checkpoint and world.is_first else {}
+    module = TrainingModule(saver.network, config.train, world, progress.step, moments)
+    data = DataModule(sampler, start.architecture, world, progress.step)
+    scored = sum(np.count_nonzero(~batch.labels.isnan()) for _, batch in data.validation)
+    if config.fine_tuning and not world.total(module.levels.new_tensor(scored)):
+        raise InputError("No series has a history that varies and a later value to validate on. Give more data.")
+    supervisor = Supervisor(config, module, data, saver, reports, progress, best)
+    del moments, best
+    with _quiet_lightning(), supervisor.handlers:
+        trainer = lightning.Trainer(
+            **trainer_options(config.train, world),
+            max_epochs=1,
+            accumulate_grad_batches=data.shares.accumulation,
+            callbacks=[supervisor],
+            use_distributed_sampler=False,
+            barebones=True,
+        )
+        trainer.fit(module, datamodule=data)
+    return supervisor.stop_signal
+
+
+def _resumed_progress(start: Start, world: World) -> Progress:
+    progress = read_progress(start.checkpoint) if start.checkpoint else Progress()
+    if start.checkpoint:
+        notice(f"resuming from step {progress.step}.")
+    if progress.planned_steps < start.config.train.steps:
+        progress.stale = 0  # an extended run gets its patience back
+    progress.planned_steps, progress.ranks = start.config.train.steps, world.size
+    return progress
+
+
+def _network(start: Start) -> Network:
+    config = start.config
+    if start.checkpoint:
+        network = Network(start.architecture)
+    elif config.model.init:
+        network = read_model(locate_model(config.model.init))
+        network.architecture = start.architecture
+    else:
+        network = Network.fresh(start.architecture, config.run.seed)
+    if config.train.lora:
+        network.add_adapters(config.train.lora, config.run.seed)
+    if start.checkpoint:
+        network.load_state_dict(read_tensors(start.checkpoint / WEIGHTS))
+    for parameter in network.parameters():
+        parameter.data = parameter.data.clone()  # no longer mapped from a file that someone may replace
+    return network
+
+
+def _notes(start: Start, stores: Sequence[Store | None]) -> Notes:
+    if start.checkpoint:
+        return read_notes(start.checkpoint)
+    init = start.config.model.init
+    if init is None:
+        return Notes(sources=start.record.sources)
+    # How one file spells its dates, or how often it has rows, says nothing about the next.
+    tables = [TableSpec(**store.description["table"]) for store in stores if store and "table" in store.description]
+    roles = [table.but(freq=None, date_format=None, decimal=None) for table in tables]
+    columns = roles[0] if roles and roles.count(roles[0]) == len(roles) else None
+    return Notes(init=init, sources=[*read_notes(locate_model(init)).sources, *start.record.sources], columns=columns)
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Its tips are about settings that users of chronoforge cannot reach."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")
+        yield

@@ -1,0 +1,98 @@
+"""Starting a run's ranks: in this process, or one process for each local device."""
+
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from chronoforge import signals
+from chronoforge.config.schema import Config
+from chronoforge.errors import InputError, RunError
+from chronoforge.training.resolve import require_strategy, usable_cores
+from chronoforge.training.world import World
+
+GRACE_SECONDS = 10  # for the other ranks to report, once one has failed
+
+
+def launch(config: Config) -> bool:
+    """Train to the end. False if the run was already finished."""
+    train = config.train
+    require_strategy(train)
+    world = World.from_environment()
+    if world.launched:
+        if train.devices not in ("auto", world.local_size) or train.nodes not in (1, world.size // world.local_size):
+            raise InputError(
+                f"train.devices={train.devices} and train.nodes={train.nodes} do not fit the {world.size} launched "
+                f"ranks, {world.local_size} on each node. Change them, or leave them out."
+            )
+    elif train.nodes > 1:
+        raise InputError(f"train.nodes={train.nodes} needs a launcher. Use `chronoforge submit`, srun or torchrun.")
+    else:
+        devices = max(torch.cuda.device_count(), 1) if train.devices == "auto" else train.devices
+        if devices > 1 or train.strategy != "ddp":
+            return _run_local_ranks(config, devices)
+
+    from chronoforge.training.fit import run_rank
+
+    return run_rank(config, world)
+
+
+def _run_local_ranks(config: Config, count: int) -> bool:
+    """Unlike Lightning's launcher, this does not run the caller's script again, so it works from any Python."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    environment = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count)), **os.environ}
+    environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    environment |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
+    with tempfile.TemporaryDirectory() as folder, signals.noting(*signals.STOP_SIGNALS):
+        exchange = Path(folder)
+        (exchange / "config.json").write_text(config.model_dump_json(), encoding="utf-8")
+        ranks = [
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", "chronoforge.training.rank", folder],
+                env=environment | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)),
+                stdin=subprocess.PIPE,
+            )
+            for rank in range(count)
+        ]
+        try:
+            failed = _wait(ranks)
+        finally:
+            for process in ranks:
+                process.kill()
+                process.communicate()
+        if failed and not (exchange / str(failed[0])).exists():
+            raise RunError(
+                f"Rank {failed[0]} died with status {ranks[failed[0]].returncode}, so the others were stopped. "
+                "Run the same command to resume from the last checkpoint."
+            )
+        outcome = pickle.loads((exchange / str(failed[0] if failed else 0)).read_bytes())
+    if isinstance(outcome, Exception):
+        raise outcome
+    return bool(outcome)
+
+
+def _wait(ranks: list[subprocess.Popen]) -> list[int]:
+    """Pass signals on until the ranks end, and return those that failed, in the order that they did."""
+    failed: list[int] = []
+    deadline, running = float("inf"), True
+    while running and time.monotonic() < deadline:
+        time.sleep(0.05)
+        while signals.received:
+            number = signals.received.pop()
+            for process in ranks:
+                process.send_signal(number)
+        statuses = [process.poll() for process in ranks]
+        # A killed rank, whose status is negative, is the cause of the others' failure.
+        failed += [rank for _, rank in sorted((s, rank) for rank, s in enumerate(statuses) if s and rank not in failed)]
+        if failed:
+            deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
+        running = None in statuses
+    return failed

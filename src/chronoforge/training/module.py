@@ -1,0 +1,83 @@
+"""The LightningModule: the network, its loss over the global batch, and its optimiser."""
+
+import math
+from collections.abc import Mapping
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor
+
+from chronoforge.batch import Batch
+from chronoforge.config.schema import KINDS, TrainConfig
+from chronoforge.model.cost import forward_flops
+from chronoforge.model.hardware import DTYPES
+from chronoforge.model.loss import pinball
+from chronoforge.model.network import Network
+from chronoforge.training.datamodule import MicroBatch
+from chronoforge.training.optimizer import Optimizer, rate_factor
+from chronoforge.training.world import World
+
+
+class TrainingModule(lightning.LightningModule):
+    def __init__(
+        self, network: Network, train: TrainConfig, world: World, first_step: int, moments: Mapping[str, Tensor]
+    ) -> None:
+        super().__init__()
+        self.network, self.settings, self.world, self.first_step = network, train, world, first_step
+        # The network casts for itself, so weights stay in float32 and every strategy computes alike.
+        network.compute_dtype = DTYPES[train.precision]
+        network.recompute_activations = train.activation_checkpointing
+        levels = network.architecture.quantiles
+        self.levels = torch.tensor(levels, device=world.device)
+        self.p10_weights = self.levels.new_tensor([np.interp(0.1, levels, row) for row in np.eye(len(levels))])
+
+        trained = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
+        matrices = [
+            index
+            for index, (name, parameter) in enumerate(trained.items())
+            if train.optimizer == "muon" and name.startswith("blocks.") and parameter.ndim == 2
+        ]
+        self.optimizer = Optimizer(list(trained.values()), matrices, train, network.compute_dtype)
+        self.optimizer.moments.update(moments)
+
+        # This rank's part of the step under way.
+        self.sums = torch.zeros(2, len(KINDS))  # loss and scored steps, by kind
+        self.tokens = self.flops = 0
+        self.scored = torch.ones(())
+
+    @property
+    def step(self) -> int:
+        """Optimiser steps done in the whole run. Each restart is a new fit, so Lightning has no state to restore."""
+        return self.first_step + self.trainer.global_step
+
+    def configure_optimizers(self) -> Optimizer:
+        return self.optimizer
+
+    def training_step(self, micro: MicroBatch, index: int) -> Tensor:
+        accumulation = self.trainer.accumulate_grad_batches
+        if index % accumulation == 0:
+            self.scored = self.world.total(torch.tensor(float(micro.scored_in_share))).clamp(min=1)
+            self.sums, self.tokens, self.flops = self.levels.new_zeros(2, len(KINDS)), 0, 0
+            self.optimizer.rate = float(self.settings.lr) * rate_factor(self.step, self.settings)
+            self.optimizer.gradient_norm = math.nan
+        batch = micro.batch
+        losses = pinball(self.network(batch), batch.labels, self.levels)
+        self.sums += _by_kind(batch, losses.detach(), ~batch.labels.isnan())
+        self.tokens += len(batch.positions)
+        self.flops += (2 if self.settings.lora else 3) * forward_flops(self.network.architecture, batch)
+        # Ranks and micro-batches are averaged; undo that, to leave a sum over the global count of scored steps.
+        return losses.sum() * (self.world.size * accumulation / self.scored)
+
+    @torch.no_grad()
+    def score(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The quantiles, and by kind: loss, scored steps, and actuals below P10."""
+        batch = batch.to(self.world.device)
+        quantiles = self.network(batch)
+        below = batch.labels < self.p10_weights @ quantiles
+        return quantiles, _by_kind(batch, pinball(quantiles, batch.labels, self.levels), ~batch.labels.isnan(), below)
+
+
+def _by_kind(batch: Batch, *per_step: Tensor) -> Tensor:
+    per_token = torch.stack([values.sum(dim=1, dtype=torch.float32) for values in per_step])
+    return per_token @ torch.nn.functional.one_hot(batch.kinds, len(KINDS)).float()

@@ -1,0 +1,100 @@
+"""Settling what `auto` means for a run, and whether a config can continue an earlier one."""
+
+import os
+from collections.abc import Collection
+from importlib.util import find_spec
+from typing import Any
+
+from chronoforge.checkpoint.folder import read_architecture
+from chronoforge.checkpoint.locate import locate_model
+from chronoforge.config.loading import flattened, scratch_architecture, size_dimensions
+from chronoforge.config.schema import Architecture, Config, TrainConfig
+from chronoforge.errors import InputError
+from chronoforge.model.hardware import choose_precision
+from chronoforge.training.tracking import choose_mode
+from chronoforge.training.world import World
+
+# These say where and how fast a run goes, not what it learns.
+FREE_KEYS = (
+    "run.dir",
+    "run.score_on",
+    "data.cache",
+    "train.devices",
+    "train.nodes",
+    "train.workers",
+    "train.device_tokens",
+    "train.activation_checkpointing",
+    "train.timeout_minutes",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+    "wandb.",
+)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def require_strategy(train: TrainConfig) -> None:
+    if train.strategy != "ddp" and not find_spec("deepspeed"):
+        raise InputError(f"train.strategy={train.strategy} needs DeepSpeed. Install chronoforge's `deepspeed` extra.")
+
+
+def starting_architecture(config: Config) -> Architecture:
+    if config.model.init is None:
+        return scratch_architecture(config)
+    architecture = read_architecture(locate_model(config.model.init))
+    asked = (size_dimensions(config.model.size) if config.model.size else {}) | config.model.dimensions
+    for name, value in asked.items():
+        if value != getattr(architecture, name):
+            key = name if name in config.model.dimensions else "size"
+            raise InputError(
+                f"model.{key} asks for {name} {value}, but {config.model.init} has {getattr(architecture, name)}. "
+                f"Remove model.{key}, or set it to null."
+            )
+    patches = max(architecture.output_patches, -(-config.data.horizon // architecture.patch_size))
+    return architecture.but(output_patches=patches)
+
+
+def automatic_choices(config: Config, architecture: Architecture, world: World) -> dict[str, Any]:
+    """A value for each key that is `auto`, by dotted key."""
+    train, on_gpu = config.train, world.device.type == "cuda"
+    # Wider models need smaller steps; a trained one far smaller still.
+    narrowness = 128 / architecture.width
+    rate = 3e-4 * narrowness**1.5 * (10 if train.lora else 1) if config.fine_tuning else 3e-3 * narrowness**0.5
+    choices = {
+        "train.lr": float(f"{rate:.2g}"),
+        "train.precision": choose_precision("auto", world.device),
+        "train.device_tokens": 32_768 if on_gpu else 4096,
+        "train.workers": min(12, max(1, usable_cores() // _ranks_sharing_cores(world) - 1)) if on_gpu else 0,
+        "train.validate_every": min(max(train.steps // 10, 10), 1000),
+        "wandb.mode": choose_mode() if config.wandb.mode == "auto" else None,
+    }
+    settings = flattened(config.model_dump())
+    return {key: value for key, value in choices.items() if settings[key] == "auto"}
+
+
+def resolved(config: Config, choices: dict[str, Any], world: World) -> Config:
+    for key, value in choices.items():
+        section, name = key.split(".")
+        config = config.but(**{section: getattr(config, section).but(**{name: value})})
+    model = config.model if config.fine_tuning else config.model.but(size=config.model.size or "small")
+    return config.but(
+        model=model, train=config.train.but(devices=world.local_size, nodes=world.size // world.local_size)
+    )
+
+
+def differences(before: Config, now: Config) -> Collection[str]:
+    """The changes that would alter the result. Raising `train.steps` is not one."""
+    old, new = flattened(before.model_dump()), flattened(now.model_dump())
+    if now.train.steps >= before.train.steps:
+        old["train.steps"] = now.train.steps
+    return [
+        f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
+        for key in dict.fromkeys([*old, *new])
+        if old.get(key) != new.get(key) and not key.startswith(FREE_KEYS)
+    ]
+
+
+def _ranks_sharing_cores(world: World) -> int:
+    return 1 if usable_cores() < (os.cpu_count() or 1) else world.local_size

@@ -1,0 +1,140 @@
+"""`chronoforge submit`: check a config, write its batch script, and queue it."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from chronoforge.config.loading import load_config, parse_overrides
+from chronoforge.config.schema import Config
+from chronoforge.data.corpus.preparing import cache_folder, prepare_sources, source_records
+from chronoforge.errors import InputError
+from chronoforge.training.resolve import require_strategy
+from chronoforge.training.run_folder import RunFolder
+from chronoforge.training.world import World
+
+WARNING_SECONDS = 180
+_SECRET = re.compile(r"(WANDB_API_KEY|HF_TOKEN)=[\"']?\w|wandb\s+login\s+\w")
+
+_SCRIPT = """\
+#!/bin/bash
+{directives}
+{setup}
+MASTER_ADDR=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\\([^ ]*\\).*/\\1/p')
+export MASTER_ADDR MASTER_PORT=$((15000 + SLURM_JOB_ID % 10000))
+export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK OMP_NUM_THREADS=${{OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}}
+
+trap : TERM  # on preemption or scancel, wait while the ranks save
+{command}
+status=$?
+# 138 is a stop on SIGUSR1, Slurm's warning of the time limit.
+if [ "$status" -eq 138 ]; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
+"""
+
+
+@dataclass(frozen=True)
+class Job:
+    nodes: int
+    gpus_per_node: int = 0
+    cpus_per_task: int | None = None
+    partition: str | None = None
+    account: str | None = None
+    time: str | None = None
+    flags: Sequence[str] = ()
+    setup: Sequence[str] = ()
+    image: str | None = None
+    runtime: str = "apptainer"
+
+
+def submit(name: str, overrides: Sequence[str], job: Job, dry_run: bool) -> None:
+    overrides = [*overrides, f"train.nodes={job.nodes}"]
+    if job.gpus_per_node:
+        overrides.append(f"train.devices={job.gpus_per_node}")
+    config = load_config(name, parse_overrides(overrides))
+    tasks = 1 if config.train.devices == "auto" else config.train.devices
+    script = batch_script(config, [name, *overrides], job, tasks)
+    if not job.image:
+        require_strategy(config.train)
+    if not dry_run and not shutil.which("sbatch"):
+        raise InputError("There is no sbatch here. Run this on the cluster's login node, or add --dry-run.")
+
+    # The login node has the network that compute nodes may lack, and its time costs no allocation.
+    stores = prepare_sources(config, fetch=not dry_run)
+    folder = RunFolder(config)
+    world = World(size=job.nodes * tasks, local_size=tasks)
+    if folder.examine(config, None if dry_run else source_records(config, stores), world) is None:
+        print(f"{folder.path} is finished, so nothing is queued. Raise train.steps to extend it.", file=sys.stderr)
+    elif dry_run:
+        print(script, end="")
+    else:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        queued = subprocess.run(["sbatch"], input=script, text=True, capture_output=True, check=False)
+        if queued.returncode:
+            raise InputError(f"Slurm refused the job. {queued.stderr.strip()}")
+        print(queued.stdout, end="")
+
+
+def batch_script(config: Config, arguments: Sequence[str], job: Job, tasks: int) -> str:
+    folder = Path(config.run.dir).expanduser().absolute()
+    options = {
+        "job-name": folder.name,
+        "nodes": job.nodes,
+        "ntasks-per-node": tasks,
+        "gpus-per-node": job.gpus_per_node or None,
+        "cpus-per-task": job.cpus_per_task or (8 if job.gpus_per_node else 1),
+        "partition": job.partition,
+        "account": job.account,
+        "time": job.time,
+        "chdir": Path.cwd(),
+        "output": f"{str(folder).replace('%', '%%')}/slurm-%j.log",
+        "open-mode": "append",
+        "signal": f"USR1@{WARNING_SECONDS}",
+    }
+    flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    program = ["chronoforge"] if job.image else [sys.executable, "-P", "-m", "chronoforge"]
+    command = ["srun", "--kill-on-bad-exit=1", *_container(job, config, folder), *program, "train", "--", *arguments]
+    script = _SCRIPT.format(
+        directives="\n".join(_directive(flag) for flag in [*flags, "--requeue", *job.flags]),
+        setup="".join(f"\n{line}" for line in job.setup) + "\n" * bool(job.setup),
+        command=shlex.join(command),
+    )
+    keys = [key for name in ("WANDB_API_KEY", "HF_TOKEN") if len(key := os.environ.get(name, "")) > 8]
+    if _SECRET.search(script) or any(key in script for key in keys):
+        raise InputError(
+            "A key would be written into the batch script, which Slurm stores. Leave it out: "
+            "jobs inherit this shell's environment, and `wandb login` works across a shared home."
+        )
+    return script
+
+
+def _directive(flag: str) -> str:
+    name, equals, value = (flag if flag.startswith("-") else f"--{flag}").partition("=")
+    if not re.fullmatch(r"--[a-z][a-z-]*", name) or not flag.isprintable():
+        raise InputError(f"Cannot pass {flag!r} to sbatch. Write one long flag on one line, like --sbatch=--qos=high.")
+    if re.search(r"[^\w@%+=:,./-]", value):
+        value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return f"#SBATCH {name}{equals}{value}"
+
+
+def _container(job: Job, config: Config, run: Path) -> list[str]:
+    if not job.image:
+        return []
+    from huggingface_hub.constants import HF_HOME
+
+    named = [config.model.init, *(source.path for source in config.data.sources)]
+    paths = [Path.cwd(), run, cache_folder(config), Path(HF_HOME), *(Path(path).expanduser() for path in named if path)]
+    mounted = [path.absolute() for path in paths if path.exists() or path == run]
+    mounts = ",".join(f"{path}:{path}" for path in dict.fromkeys(mounted))
+    caches = ["env", f"CHRONOFORGE_CACHE={cache_folder(config).absolute()}", f"HF_HOME={HF_HOME}"]
+    if job.runtime == "pyxis":
+        flags = {"image": job.image, "mounts": mounts, "workdir": Path.cwd()}
+        return [*(f"--container-{name}={value}" for name, value in flags.items()), *caches]
+    return ["apptainer", "exec", *(["--nv"] if job.gpus_per_node else []), "--bind", mounts, job.image, *caches]

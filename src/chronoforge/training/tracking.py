@@ -1,0 +1,110 @@
+"""Weights & Biases. Nothing that goes wrong here stops a run."""
+
+import netrc
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlparse
+
+from chronoforge.config.schema import Config
+from chronoforge.errors import notice
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CONNECT_SECONDS, FINISH_SECONDS = 20, 300
+
+
+def choose_mode() -> str:
+    """Online for a user who is logged in, as `wandb login` leaves it. This asks nobody and no server."""
+    if (forced := os.environ.get("WANDB_MODE")) in ("offline", "disabled"):
+        return str(forced)
+    return "online" if _logged_in() else "offline"
+
+
+def _logged_in() -> bool:
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    server = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+    with suppress(OSError, netrc.NetrcParseError):
+        return server in netrc.netrc(os.environ.get("NETRC") or Path("~/.netrc").expanduser()).hosts
+    return False
+
+
+class Tracker:
+    """One W&B run for a run folder, across restarts: they share an id, and charts are keyed on `step`."""
+
+    def __init__(self, config: Config, folder: Path, run_id: str) -> None:
+        self.run: Any = None
+        mode = config.wandb.mode
+        if mode == "online" and not _logged_in():
+            notice("W&B has no key here, so it logs offline. Run `wandb login`, and `wandb sync` for this run.")
+            mode = "offline"
+        if mode == "online":
+            with self._guarded("is out of reach, so it logs offline"):
+                self._start(config, folder, run_id, "online")
+        if mode != "disabled" and self.run is None:
+            with self._guarded("could not start"):
+                self._start(config, folder, run_id, "offline")
+
+    def _start(self, config: Config, folder: Path, run_id: str, mode: Any) -> None:
+        import wandb
+
+        self.run = wandb.init(
+            id=run_id,
+            dir=folder,
+            mode=mode,
+            resume="allow" if mode == "online" else None,
+            reinit="create_new",
+            project=config.wandb.project,
+            entity=config.wandb.entity,
+            name=config.wandb.name or folder.resolve().name,
+            tags=config.wandb.tags,
+            config=config.model_dump(mode="json"),
+            settings=wandb.Settings(
+                init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", CONNECT_SECONDS)),
+                finish_timeout=FINISH_SECONDS,
+                console="off",
+                silent=True,
+            ),
+        )
+        self.run.define_metric("*", step_metric="step")
+        if mode == "online":
+            notice(f"logging to {self.run.url}")
+
+    def add(self, row: Mapping[str, float]) -> None:
+        if self.run:
+            with self._guarded("failed"):
+                self.run.log(dict(row))
+
+    def add_figure(self, step: int, draw: Callable[[], "Figure"]) -> None:
+        if self.run:
+            with self._guarded("failed"):
+                import wandb
+
+                self.run.log({"step": step, "forecasts": wandb.Image(draw())})
+
+    def add_model(self, folder: Path) -> None:
+        if self.run:
+            with self._guarded("failed"):
+                import wandb
+
+                artifact = wandb.Artifact(f"model-{self.run.id}", type="model")
+                # The folder never changes, so W&B need not keep copies of it.
+                artifact.add_dir(str(folder.resolve()), skip_cache=True, policy="immutable")
+                self.run.log_artifact(artifact)
+
+    def close(self) -> None:
+        if self.run:
+            with self._guarded("could not finish"):
+                self.run.finish()
+
+    @contextmanager
+    def _guarded(self, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.run = None
+            notice(f"W&B {consequence} ({type(error).__name__}). Training goes on, and metrics.csv has every figure.")

@@ -4,12 +4,12 @@ run:
 model:
   size: tiny
 data:
-  context: 1024
+  context: 512
   horizon: 64
   sources:
     - {synthetic: mixed, weight: 0.95}
     - {package: m1, weight: 0.05, allow_benchmark: true}
 train:
-  steps: 3000
-  batch_tokens: 2048
+  steps: 2000
+  batch_tokens: 4096
   checkpoint_every: 1000

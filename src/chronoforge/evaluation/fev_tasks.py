@@ -59,7 +59,7 @@ def evaluate(forecaster: Forecaster, model: str, task_file: Path, context: int |
 
 
 def score_table(summaries: pd.DataFrame) -> str:
-    metrics = summaries.columns[summaries.columns.get_loc("fev_version") + 1 :]
+    metrics = summaries.columns[summaries.columns.get_loc("fev_version") + 1 :]  # fev puts them last
     return summaries[["task_name", *metrics, "inference_time_s"]].to_string(index=False, float_format="%.4f")
 
 

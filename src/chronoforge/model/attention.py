@@ -12,6 +12,8 @@ from chronoforge.batch import Batch, Peers
 from chronoforge.config.schema import Architecture
 from chronoforge.model.layers import Projection, take
 
+SMALL_ATTENTION = 2**24  # multiplications in Q K^T
+
 
 class Rotation(NamedTuple):
     """Rotate-half RoPE for each token: (token, 1, 2, head_dim / 2)."""
@@ -53,11 +55,14 @@ class Attention(nn.Module):
 
     def _attend_bucket(self, sets: int, *parts: Tensor) -> Tensor:
         q, k, v = (x.view(sets, len(x) // sets, self.heads, -1).transpose(1, 2) for x in parts)
-        if v.is_cpu and v.dtype == torch.bfloat16 and torch.is_grad_enabled():
-            # torch's fused CPU kernel has a bfloat16 backward pass up to ten times slower than this.
-            mixed = (q @ k.mT).mul_(self.scale).softmax(-1) @ v
-        else:
+        if not (v.is_cpu and v.dtype == torch.bfloat16):
             mixed = F.scaled_dot_product_attention(q, k, v, scale=self.scale)
+        elif q.numel() * k.shape[2] < SMALL_ATTENTION:
+            # In bfloat16 each new shape is compiled first, which outlasts a small bucket's whole work.
+            mixed = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), scale=self.scale).to(v.dtype)
+        else:
+            # torch's fused CPU kernel has a bfloat16 backward pass several times slower than this.
+            mixed = (q @ k.mT).mul_(self.scale).softmax(-1) @ v
         return rearrange(mixed, "set head token dim -> (set token) (head dim)")
 
 

@@ -6,6 +6,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+SMALL_MATRIX = 2**18
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if x.is_cpu and x.dtype == torch.bfloat16 and weight.numel() < SMALL_MATRIX:
+        # oneDNN compiles a kernel for each new shape, which outlasts a small product: keep to a few row counts.
+        extra = -len(x) % max(32, 2 ** (len(x).bit_length() - 1) // 16)
+        if extra:
+            return F.linear(torch.cat([x, x.new_zeros(extra, x.shape[1])]), weight, bias).split([len(x), extra])[0]
+    return F.linear(x, weight, bias)
+
 
 class Projection(nn.Module):
     """A linear layer that can carry a low-rank adapter."""
@@ -25,7 +36,8 @@ class Projection(nn.Module):
         self.adapter_scale = alpha / rank
 
     def forward(self, x: Tensor) -> Tensor:
-        y = F.linear(x, self.weight.to(x.dtype), None if self.bias is None else self.bias.to(x.dtype))
+        bias = None if self.bias is None else self.bias.to(x.dtype)
+        y = _linear(x, self.weight.to(x.dtype), bias)
         if self.down is None or self.up is None:
             return y
         return torch.addmm(y, F.linear(x, self.down.to(x.dtype)), self.up.to(x.dtype).T, alpha=self.adapter_scale)
@@ -79,7 +91,7 @@ class FeedForward(nn.Module):
         self.wo = Projection(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.wo(F.relu(self.wi(x), inplace=True))
+        return self.wo(F.relu(self.wi(x)))
 
 
 class _Take(torch.autograd.Function):

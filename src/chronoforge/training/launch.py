@@ -14,7 +14,7 @@ import torch
 from chronoforge import signals
 from chronoforge.config.schema import Config
 from chronoforge.errors import InputError, RunError
-from chronoforge.training.resolve import require_strategy, usable_cores
+from chronoforge.training.resolve import automatic_devices, require_strategy
 from chronoforge.training.world import World
 
 GRACE_SECONDS = 10  # for the other ranks to report, once one has failed
@@ -34,7 +34,7 @@ def launch(config: Config) -> bool:
     elif train.nodes > 1:
         raise InputError(f"train.nodes={train.nodes} needs a launcher. Use `chronoforge submit`, srun or torchrun.")
     else:
-        devices = max(torch.cuda.device_count(), 1) if train.devices == "auto" else train.devices
+        devices = automatic_devices(config) if train.devices == "auto" else train.devices
         if devices > 1 or train.strategy != "ddp":
             return _run_local_ranks(config, devices)
 
@@ -48,7 +48,7 @@ def _run_local_ranks(config: Config, count: int) -> bool:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    environment = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count)), **os.environ}
+    environment = {**os.environ, "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count))}
     environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     environment |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
     with tempfile.TemporaryDirectory() as folder, signals.noting(*signals.STOP_SIGNALS):

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from importlib.util import find_spec
 from typing import Any
 
+import torch
+
 from chronoforge.checkpoint.folder import read_architecture
 from chronoforge.checkpoint.locate import locate_model
 from chronoforge.config.loading import flattened, scratch_architecture, size_dimensions
@@ -54,6 +56,16 @@ def starting_architecture(config: Config) -> Architecture:
             )
     patches = max(architecture.output_patches, -(-config.data.horizon // architecture.patch_size))
     return architecture.but(output_patches=patches)
+
+
+def automatic_devices(config: Config) -> int:
+    """Every GPU. On a CPU one rank, or several where a narrow model runs long enough to repay starting them."""
+    train = config.train
+    if torch.cuda.is_available():
+        return torch.cuda.device_count()
+    if train.strategy != "ddp" or train.steps * train.batch_tokens < 2**21 or starting_architecture(config).width > 256:
+        return 1
+    return max(1, min(torch.get_num_threads(), train.batch_tokens // 1024))
 
 
 def automatic_choices(config: Config, architecture: Architecture, world: World) -> dict[str, Any]:

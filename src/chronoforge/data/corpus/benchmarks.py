@@ -1,6 +1,7 @@
 """Which public sets the benchmarks test on. Matched by name, not by values."""
 
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from pathlib import Path
 
 from chronoforge.config.schema import Config, Source
@@ -51,7 +52,7 @@ def benchmarks_of(source: Source) -> list[str]:
     found = [
         benchmark
         for benchmark, repositories, patterns in _TEST_SETS
-        for repository, name in zip(parts, parts[1:], strict=False)
+        for repository, name in pairwise(parts)
         if repository in repositories and any(fnmatchcase(name, pattern) for pattern in patterns.split())
     ]
     return list(dict.fromkeys(found))

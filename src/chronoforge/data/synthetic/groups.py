@@ -42,7 +42,9 @@ def system(rng: Generator, family: Family, groups: int, size: int, history: int,
     latent = _siblings(rng, family, groups, size, length + MAX_LAG)
     mixing = (normal(rng, rows, size) * chance(rng, rows, min(1, 1.5 / size), size)).reshape(groups, size, size)
     mixing[:, :, 0] += normal(rng, groups, size)
-    x = (mixing @ latent + log_uniform(rng, groups, 0.1, 1)[..., None] * latent).reshape(rows, -1)
+    # Not `@`: the threads of numpy's BLAS would spin on the cores that torch is training on.
+    mixed = np.einsum("gvl,glt->gvt", mixing, latent)
+    x = (mixed + log_uniform(rng, groups, 0.1, 1)[..., None] * latent).reshape(rows, -1)
     lag = rng.integers(0, MAX_LAG + 1, (rows, 1)) * chance(rng, groups, 0.4).repeat(size, 0)
     return observed(rng, delayed(x, lag, length), exponential=0.2, counted=0.05).reshape(groups, size, length)
 

@@ -2,15 +2,14 @@
 
 import numpy as np
 from numpy.random import Generator
+from scipy.fft import irfft
 
 # Season lengths of real calendars, by how common they are, and the longest history at which each is usual.
 _PERIODS = np.array([4, 5, 7, 12, 24, 48, 52, 52.18, 96, 144, 168, 288, 365.25, 0], np.float32)  # 0: any length
 _PERIOD_WEIGHTS = np.array([0.5, 0.2, 2, 4, 3, 0.8, 0.5, 0.5, 0.6, 0.2, 0.3, 0.5, 0.4, 1.2])
 _USUAL_UP_TO = np.array([300, 1e9, 1e9, 500, 1e9, 1e9, 1500, 1500, *[1e9] * 6])
 
-_PHASES, _HARMONICS = 512, np.arange(1, 25)
-_ANGLES = 2 * np.pi * np.outer(_HARMONICS, np.arange(_PHASES) / _PHASES)
-_WAVES = np.concatenate([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32)
+_PHASES, _HARMONICS = 512, np.arange(1, 25, dtype=np.float32)
 
 
 def normal(rng: Generator, rows: int, length: int = 1) -> np.ndarray:
@@ -92,9 +91,10 @@ def delayed(x: np.ndarray, lag: np.ndarray, length: int) -> np.ndarray:
 def season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     """A repeating profile of unit variance, from smooth to jagged to peaked."""
     rows = len(period)
-    harmonics = np.tile(_HARMONICS, 2).astype(np.float32)
-    strength = harmonics ** -uniform(rng, rows, 0.2, 2.2) * (harmonics <= np.maximum(period / 2, 1))
-    profile = standardised((normal(rng, rows, len(harmonics)) * strength) @ _WAVES)
+    strength = _HARMONICS ** -uniform(rng, rows, 0.2, 2.2) * (np.maximum(period / 2, 1) >= _HARMONICS)
+    spectrum = np.zeros((rows, _PHASES // 2 + 1), np.complex64)
+    spectrum[:, 1 : len(_HARMONICS) + 1] = normal(rng, rows, 2 * len(_HARMONICS)).view(np.complex64) * strength
+    profile = standardised(irfft(spectrum, norm="forward"))
     phase = (np.arange(length) * (_PHASES / period.astype(np.float64)) + 1e-3).astype(np.int64) & (_PHASES - 1)
     x = profile.take(phase + _PHASES * np.arange(rows)[:, None])
     peaked = chance(rng, rows, 0.25) * uniform(rng, rows, -0.15, 0.4)

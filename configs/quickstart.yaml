@@ -5,11 +5,15 @@ model:
   size: tiny
 data:
   context: 512
+  min_context: 48
   horizon: 64
+  kinds: {univariate: 0.75, cross_learning: 0.04, multivariate: 0.04, covariate: 0.17}
   sources:
-    - {synthetic: mixed, weight: 0.95}
+    # Minutes are only enough to learn seasons from data that is full of them.
+    - {synthetic: trend_season, weight: 0.6}
+    - {synthetic: mixed, weight: 0.35}
     - {package: m1, weight: 0.05, allow_benchmark: true}
 train:
-  steps: 2000
+  steps: 2200
   batch_tokens: 4096
   checkpoint_every: 1000

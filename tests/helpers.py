@@ -1,4 +1,12 @@
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
 import torch
+import yaml
 
 from chronoforge.config.schema import Architecture
 from chronoforge.model.network import Network
@@ -14,3 +22,47 @@ def random_network(architecture=TOY):
     for parameter in network.parameters():
         parameter += 0.05 * torch.randn(parameter.shape, generator=generator)
     return network
+
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared data is not beside this checkout")
+COMMAND = [sys.executable, "-m", "chronoforge"]
+
+TOY_RUN = {
+    "model": {"size": "tiny", "width": 32, "feed_forward": 64, "blocks": 2, "heads": 2, "head_dim": 8},
+    "data": {"sources": [{"synthetic": "mixed"}], "context": 128, "horizon": 32},
+    "train": {"steps": 20, "batch_tokens": 256, "validation_tokens": 256, "precision": "fp32", "checkpoint_every": 5},
+    "wandb": {"mode": "disabled"},
+}
+
+
+def write_config(path="run.yaml", **sections):
+    """The toy run, with the given keys of each section changed."""
+    settings = {name: TOY_RUN.get(name, {}) | sections.get(name, {}) for name in {*TOY_RUN, *sections}}
+    Path(path).write_text(yaml.safe_dump(settings))
+    return str(path)
+
+
+def sales(days=140, ids=("a",), start="2024-01-01", freq="D", seed=0):
+    rng = np.random.default_rng(seed)
+    pattern = 100 + 25 * np.sin(2 * np.pi * np.arange(days) / 7)
+    times = pd.date_range(start, periods=days, freq=freq)
+    parts = [{"id": name, "timestamp": times, "target": (pattern + rng.normal(0, 5, days)).round(1)} for name in ids]
+    return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+
+
+def metrics(run):
+    return pd.read_csv(Path(run) / "metrics.csv")
+
+
+def model_bytes(run):
+    return (Path(run) / "model" / "model.safetensors").read_bytes()
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.005)
+    return result

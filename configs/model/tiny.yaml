@@ -1,6 +1,6 @@
-# 1.3M parameters: learns in minutes on a CPU.
+# 0.9M parameters: learns in minutes on a CPU.
 width: 128
-feed_forward: 512
+feed_forward: 384
 blocks: 3
 heads: 4
 head_dim: 32

@@ -18,19 +18,19 @@ def augment(windows: Windows, rng: Generator) -> Windows:
 
     values[some(0.05)] *= -1
 
-    if (rows := some(0.04)).size:
+    if (rows := some(0.03)).size:
         # The model removes a constant scale by itself, so the scale drifts.
         centre = Scaling.of(values[rows, :history]).mean
         drift = np.exp(rng.normal(0, 0.7, (len(rows), 1)) * steps / len(steps))
         values[rows] = centre + (values[rows] - centre) * drift
 
-    if (rows := some(0.04)).size:
+    if (rows := some(0.03)).size:
         scaling = Scaling.of(values[rows, :history])
         side = rng.choice([-1, 1], (len(rows), 1))
         limit = side * scaling.mean + rng.uniform(0, 1.5, (len(rows), 1)) * scaling.deviation
         values[rows] = side * np.minimum(side * values[rows], limit)
 
-    if (rows := some(0.06)).size:
+    if (rows := some(0.05)).size:
         start = rng.integers(0, history, (len(rows), 1))
         stop = np.minimum(start + rng.uniform(0, 0.5, (len(rows), 1)) ** 2 * history, history)
         scattered = rng.random((len(rows), len(steps))) < rng.uniform(-0.2, 0.3, (len(rows), 1))

@@ -61,6 +61,15 @@ class Network(nn.Module):
                 layer.weight.zero_()
             else:
                 layer.weight.normal_(std=layer.weight.shape[1] ** -0.5, generator=generator)
+        # Alike Q and K start RoPE attention out local, and a bias gives empty future patches a query to begin with.
+        for attention in network.modules():
+            if isinstance(attention, TimeAttention):
+                attention.k.weight.mul_(0.5).add_(attention.q.weight, alpha=0.85)
+        network.embed.output_layer.bias = nn.Parameter(torch.randn(architecture.width, generator=generator) / 2)
+        _, values, mask = network.embed.residual_layer.weight.chunk(3, dim=1)
+        values *= 2  # the mask is nearly always 1, and would otherwise drown the values
+        mask *= 0.3
+        network.embed.hidden_layer.weight[:, -architecture.patch_size :] *= 0.3
         network.reg.normal_(generator=generator)
         normal = torch.special.ndtri(torch.tensor(architecture.quantiles)).asinh()
         network.head.output_layer.bias = nn.Parameter(normal.repeat_interleave(architecture.patch_size))

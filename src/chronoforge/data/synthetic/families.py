@@ -41,7 +41,9 @@ def trend_season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     seasons = season(rng, period, length) * amplitude
     if length > 100:
         seasons += weight(0.25, 0.2, 1) * season(rng, np.where(period == 7, 365.25, period * 7), length)
-    x += weight(0.68, 0.4, 12) * seasons
+    # Sized against a season's worth of wandering, or the trend would drown it in long series.
+    wandering = np.sqrt(1 + np.minimum(period, 24) * slope.var(axis=1, keepdims=True))
+    x += weight(0.75, 0.4, 15) * wandering * seasons
     x += weight(0.45, 0.4, 4) * wander(rng, log_uniform(rng, rows, 1, 25), length)
     x += noise(rng, rows, length) + weight(0.12, 3, 10) * events(rng, log_uniform(rng, rows, 0.003, 0.04), length)
     return observed(rng, x)
@@ -50,7 +52,7 @@ def trend_season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
 def calendar(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     """Load, traffic and prices: a daily profile, other days off, and weather that lasts for days."""
     rows = len(period)
-    day_length = np.where(period < 20, 1, np.round(period))  # short seasons stand for daily data
+    day_length = np.select([period == 7, period % 48 == 0], [1, period], 24)  # steps in a day
     day = ((np.arange(length, dtype=np.float32) + uniform(rng, rows, 0, 7) * day_length) / day_length).astype(np.int64)
     days = int(day.max()) + 1
     weekly = uniform(rng, rows, 0.5, 1) * (np.arange(days) % 7 == 5) + (np.arange(days) % 7 == 6)
@@ -62,9 +64,12 @@ def calendar(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     profile, other = (within_day * season(rng, day_length, length) for _ in range(2))
     x = profile * (1 + log_uniform(rng, rows, 0.03, 0.5) * wander(rng, day_length * 2, length))
     x += off * (uniform(rng, rows, -1.5, 0.4) + uniform(rng, rows, 0, 0.6) * (other - profile))
-    x += log_uniform(rng, rows, 0.05, 1.5) * wander(rng, day_length * log_uniform(rng, rows, 1, 60), length)
+    restless = log_uniform(rng, rows, 0.15, 1.5)
+    x += restless * log_uniform(rng, rows, 0.2, 1.5) * wander(rng, day_length * log_uniform(rng, rows, 1, 60), length)
     shocks = recurrence(uniform(rng, rows, 0.2, 0.95), noise(rng, rows, length))
-    x += log_uniform(rng, rows, 0.02, 0.4) * shocks + log_uniform(rng, rows, 0.01, 0.3) * normal(rng, rows, length)
+    x += restless * (
+        uniform(rng, rows, 0, 0.25) * shocks + log_uniform(rng, rows, 0.02, 0.3) * normal(rng, rows, length)
+    )
     return observed(rng, np.where(chance(rng, rows, 0.08), np.maximum(x, 0), x), exponential=0.3)
 
 

@@ -6,7 +6,7 @@ from scipy.fft import irfft
 
 # Season lengths of real calendars, by how common they are, and the longest history at which each is usual.
 _PERIODS = np.array([4, 5, 7, 12, 24, 48, 52, 52.18, 96, 144, 168, 288, 365.25, 0], np.float32)  # 0: any length
-_PERIOD_WEIGHTS = np.array([0.5, 0.2, 2, 4, 3, 0.8, 0.5, 0.5, 0.6, 0.2, 0.3, 0.5, 0.4, 1.2])
+_PERIOD_WEIGHTS = np.array([0.5, 0.1, 2, 5, 3, 0.8, 0.3, 0.3, 0.5, 0.1, 0.2, 0.3, 0.3, 0.6])
 _USUAL_UP_TO = np.array([300, 1e9, 1e9, 500, 1e9, 1e9, 1500, 1500, *[1e9] * 6])
 
 _PHASES, _HARMONICS = 512, np.arange(1, 25, dtype=np.float32)

@@ -52,7 +52,7 @@ def infer_timeline(
         if weekdays.any():
             weekdays &= runs.count(is_weekend(ticks)) == 0
         daily = (fixed.step == DAY) & (not clock.is_steps)
-        monthly = (month_step > 0) & (same_day | (fixed.step < smallest) | (fixed.step < 28 * DAY))
+        monthly = (month_step > 0) & ((same_day > 0) | (fixed.step < smallest) | (fixed.step < 28 * DAY))
         business = weekdays & daily & (runs.counts >= 10) & (2 * fixed.adjacent >= runs.counts)
         unit = np.select([monthly, business], [MONTH, BUSINESS_DAY], FIXED)
         step = np.select([monthly, business], [month_step, 1], fixed.step)

@@ -38,7 +38,7 @@ class Frequency(NamedTuple):
 
     def describe(self, is_steps: bool = False) -> str:
         if self.unit != FIXED or is_steps:
-            return f"{self.step} {('step', 'business day', 'month')[self.unit]}{'s' * (self.step > 1)}"
+            return f"{self.step} {('step', 'business day', 'month')[self.unit]}{'s' if self.step > 1 else ''}"
         return str(datetime.timedelta(microseconds=int(self.step))).removesuffix(", 0:00:00")
 
 

@@ -21,23 +21,7 @@ from chronoforge.training.world import World
 WARNING_SECONDS = 180
 _SECRET = re.compile(r"(WANDB_API_KEY|HF_TOKEN)=[\"']?\w|wandb\s+login\s+\w")
 
-_SCRIPT = """\
-#!/bin/bash
-{directives}
-{setup}
-MASTER_ADDR=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\\([^ ]*\\).*/\\1/p')
-export MASTER_ADDR MASTER_PORT=$((15000 + SLURM_JOB_ID % 10000))
-export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK OMP_NUM_THREADS=${{OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}}
-
-trap : TERM  # on preemption or scancel, wait while the ranks save
-{command}
-status=$?
-# 138 is a stop on SIGUSR1, Slurm's warning of the time limit.
-if [ "$status" -eq 138 ]; then
-    scontrol requeue "$SLURM_JOB_ID"
-fi
-exit "$status"
-"""
+_RUN_RANKS = Path(__file__).parents[1] / "slurm" / "run_ranks.sh"
 
 
 @dataclass(frozen=True)
@@ -100,12 +84,10 @@ def batch_script(config: Config, arguments: Sequence[str], job: Job, tasks: int)
     }
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
     program = ["chronoforge"] if job.image else [sys.executable, "-P", "-m", "chronoforge"]
-    command = ["srun", "--kill-on-bad-exit=1", *_container(job, config, folder), *program, "train", "--", *arguments]
-    script = _SCRIPT.format(
-        directives="\n".join(_directive(flag) for flag in [*flags, "--requeue", *job.flags]),
-        setup="".join(f"\n{line}" for line in job.setup) + "\n" * bool(job.setup),
-        command=shlex.join(command),
-    )
+    command = shlex.join([*_container(job, config, folder), *program, "train", "--", *arguments])
+    directives = [_directive(flag) for flag in [*flags, "--requeue", *job.flags]]
+    running = _RUN_RANKS.read_text().split("\n", 2)[2]  # without its heading
+    script = "\n".join(["#!/bin/bash", *directives, "", *job.setup, f"set -- {command}", running])
     keys = [key for name in ("WANDB_API_KEY", "HF_TOKEN") if len(key := os.environ.get(name, "")) > 8]
     if _SECRET.search(script) or any(key in script for key in keys):
         raise InputError(

@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# Sourced by a batch script: runs its arguments once for each task, and requeues the job on the time-limit warning.
+MASTER_ADDR=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
+export MASTER_ADDR MASTER_PORT=$((15000 + SLURM_JOB_ID % 10000))
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$SRUN_CPUS_PER_TASK}
+
+trap : TERM # on preemption or scancel, wait while the ranks save
+status=0
+srun --kill-on-bad-exit=1 "$@" || status=$?
+if [ "$status" -eq 138 ]; then # stopped by SIGUSR1
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

@@ -1,0 +1,34 @@
+import pytest
+import torch
+
+from chronoforge.config.schema import TrainConfig
+from chronoforge.training.optimizer import BETAS, Optimizer, rate_factor
+
+
+@pytest.mark.parametrize("shape", [(16, 16), (16, 48), (48, 16)])
+def test_steps_match_torchs_muon_and_adamw_after_clipping(shape):
+    generator = torch.Generator().manual_seed(0)
+    start = [torch.randn(size, generator=generator) for size in (shape, shape, (7,))]
+    ours, theirs = ([torch.nn.Parameter(x.clone()) for x in start] for _ in range(2))
+    optimizer = Optimizer(ours, [0, 1], TrainConfig(weight_decay=0.1, clip=20), torch.float32)
+    optimizer.rate = 0.01
+    muon = torch.optim.Muon(theirs[:2], lr=0.01, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    adamw = torch.optim.AdamW(theirs[2:], lr=0.01, betas=BETAS, weight_decay=0.1)
+    for size in (0.1, 5, 0.3, 1):
+        for mine, other in zip(ours, theirs, strict=True):
+            mine.grad = size * torch.randn(mine.shape, generator=generator)
+            other.grad = mine.grad.clone()
+        norm = torch.nn.utils.clip_grad_norm_(theirs, 20)
+        for stepped in (optimizer, muon, adamw):
+            stepped.step()
+        assert optimizer.gradient_norm == pytest.approx(norm.item(), rel=1e-5)
+    torch.testing.assert_close(ours[2], theirs[2])
+    for first, mine, other in zip(start, ours, theirs, strict=True):
+        assert (mine - other).norm() < 0.03 * (other - first).norm()  # torch's Muon rounds to bfloat16
+
+
+def test_schedule_warms_up_holds_and_decays():
+    factors = [rate_factor(step, TrainConfig(steps=100, warmup_steps=4, decay_share=0.5)) for step in range(100)]
+    assert factors[:5] == pytest.approx([0.2, 0.4, 0.6, 0.8, 1])
+    assert set(factors[4:51]) == {1}
+    assert (factors[75], factors[99]) == pytest.approx((0.5, 0.02))

@@ -1,0 +1,209 @@
+"""One rank: the run folder, resuming, and faults."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+from helpers import COMMAND, ROOT, metrics, model_bytes, sales, wait_for, write_config
+
+from chronoforge import Forecaster, InputError, RunError, train
+from chronoforge.config.schema import KINDS
+from chronoforge.errors import Interrupted
+from chronoforge.training import module, resolve, saving
+from chronoforge.training.supervisor import Supervisor
+
+
+@pytest.fixture
+def stopped(monkeypatch):
+    """Train until a signal arrives in the given step."""
+
+    def run(step, overrides=None):
+        measure = Supervisor._measure_step
+
+        def signalling(self):
+            if self.progress.step == step:
+                signal.raise_signal(signal.SIGTERM)
+            return measure(self)
+
+        with monkeypatch.context() as patch, pytest.raises(Interrupted, match=f"SIGTERM and saved at step {step}"):
+            patch.setattr(Supervisor, "_measure_step", signalling)
+            train("run.yaml", overrides)
+
+    return run
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in Path(folder).rglob("*")}
+
+
+def results(run):
+    return model_bytes(run), metrics(run).filter(regex="^(step|train|val)").to_csv()
+
+
+def test_a_run_fills_its_folder_and_running_again_changes_nothing():
+    run = train(write_config())
+    log = metrics(run)
+    assert log["step"].tolist() == list(range(1, 21))
+    assert log[["train/loss", "speed/data_wait", "speed/mfu"]].gt(0).all(axis=None)
+    assert log.iloc[-1][[f"val/{name}/{kind}" for name in ("loss", "below_p10") for kind in KINDS]].notna().all()
+    assert log["train/lr"].idxmax() == 2 and log["train/lr"].iloc[-1] < log["train/lr"].max() / 10
+    assert "auto" not in (run / "config.yaml").read_text()
+    assert sorted(os.listdir(run / "checkpoints")) == ["step-00000015", "step-00000020"]
+    before = snapshot(run)
+    train("run.yaml")
+    train(run / "config.yaml")
+    assert snapshot(run) == before
+
+
+@pytest.mark.parametrize("changes", [{}, {"optimizer": "adamw", "device_tokens": 64}, {"precision": "bf16"}])
+def test_a_stopped_run_resumes_bit_for_bit(stopped, changes):
+    unbroken = train(write_config(train=changes), {"run.dir": "unbroken"})
+    stopped(7)
+    assert Forecaster.load("runs/run").predict(sales(), 3)["mean"].notna().all()
+    assert results(train("run.yaml")) == results(unbroken)
+
+
+def test_loader_workers_change_nothing():
+    assert results(train(write_config(), {"train.workers": 2})) == results(train("run.yaml", {"run.dir": "plain"}))
+
+
+def test_sigkill_during_and_between_saves_changes_nothing():
+    soak = subprocess.run([sys.executable, ROOT / "scripts/soak.py", "--kills", "2"], capture_output=True, text=True)
+    assert "2 of 2 kills survived" in soak.stdout, soak.stderr
+
+
+def test_a_changed_key_or_file_is_refused_by_name(stopped):
+    sales().to_csv("sales.csv", index=False)
+    write_config(data={"sources": ["sales.csv"]})
+    stopped(7)
+    before = snapshot("runs/run")
+    for key, value in {"train.lr": 0.5, "run.seed": 1, "train.steps": 10, "data.sources.0.absent": "zero"}.items():
+        with pytest.raises(InputError, match=f"{key} was"):
+            train("run.yaml", {key: value})
+    sales(147).to_csv("sales.csv", index=False)
+    with pytest.raises(InputError, match=r"contents of sales\.csv"):
+        train("run.yaml")
+    assert snapshot("runs/run") == before
+    sales().to_csv("sales.csv", index=False)
+    assert len(metrics(train("run.yaml", {"train.checkpoint_every": 4}))) == 20
+
+
+def test_what_auto_chose_at_the_start_is_kept(stopped, monkeypatch):
+    write_config(train={"precision": "auto"})
+    monkeypatch.setattr(resolve, "choose_precision", lambda *_: "fp32")
+    stopped(7)
+    monkeypatch.setattr(resolve, "choose_precision", lambda *_: "bf16")
+    assert yaml.safe_load((train("run.yaml") / "config.yaml").read_text())["train"]["precision"] == "fp32"
+
+
+def test_raising_the_steps_extends_a_run_and_keeps_its_finished_model():
+    finished = model_bytes(train(write_config()))
+    run = train("run.yaml", {"train.steps": 30})
+    assert metrics(run)["step"].tolist() == list(range(1, 31))
+    assert (run / "model-20-steps/model.safetensors").read_bytes() == finished != model_bytes(run)
+
+
+def test_a_folder_that_is_not_a_run_is_left_alone(toy_model):
+    shutil.copytree(toy_model, "runs/run/model")
+    with pytest.raises(InputError, match="is not a run, but holds model"):
+        train(write_config())
+
+
+def test_a_second_job_is_refused_and_a_signal_stops_the_first_cleanly():
+    command = [*COMMAND, "train", write_config(train={"steps": 10**6, "workers": 1})]
+    first = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    try:
+        wait_for(lambda: any(Path("runs/run").glob("checkpoints/step-*")))
+        with pytest.raises(InputError, match="Another job is using"):
+            train("run.yaml")
+        os.killpg(first.pid, signal.SIGUSR1)  # Slurm signals the loader's workers too
+        assert "Stopped by SIGUSR1" in first.communicate(timeout=60)[1]
+    finally:
+        first.kill()
+    assert first.returncode == 138
+    assert int(max(os.listdir("runs/run/checkpoints"))[5:]) == metrics("runs/run")["step"].max()
+
+
+@pytest.mark.parametrize("name", ["optimizer.safetensors", "manifest.json", "weights.safetensors"])
+def test_a_truncated_newest_checkpoint_is_passed_over(stopped, caplog, name):
+    unbroken = train(write_config(), {"run.dir": "unbroken"})
+    stopped(12)
+    os.truncate(f"runs/run/checkpoints/step-00000012/{name}", 50)
+    assert results(train("run.yaml")) == results(unbroken)
+    assert "step-00000012 is damaged" in caplog.text
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_intact(stopped):
+    unbroken = train(write_config(), {"run.dir": "unbroken"})
+    stopped(7)
+    before = snapshot("runs/run/checkpoints")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # writes now fail part of the way
+    try:
+        with pytest.raises(RunError, match="free some space"):
+            train("run.yaml")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert snapshot("runs/run/checkpoints") == before
+    assert results(train("run.yaml")) == results(unbroken)
+
+
+def test_a_crash_after_the_last_checkpoint_still_ends_with_a_model(monkeypatch):
+    unbroken = train(write_config(), {"run.dir": "unbroken"})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(saving.Saver, "final_model", lambda *_: 1 / 0)
+        train("run.yaml")
+    assert results(train("run.yaml")) == results(unbroken)
+
+
+def poison(monkeypatch, steps):
+    step_of, pinball = [], module.pinball
+    begin = module.TrainingModule.training_step
+    monkeypatch.setattr(
+        module.TrainingModule,
+        "training_step",
+        lambda self, micro, index: step_of.append(self.step + 1) or begin(self, micro, index),
+    )
+    monkeypatch.setattr(
+        module, "pinball", lambda *a: pinball(*a) * (np.nan if step_of[-1] in steps and torch.is_grad_enabled() else 1)
+    )
+
+
+def test_a_non_finite_gradient_skips_its_step(monkeypatch):
+    poison(monkeypatch, {3, 4})
+    log = metrics(train(write_config()))
+    assert log["step"][log["train/grad_norm"].isna()].tolist() == [3, 4]
+    assert np.isfinite(log["val/loss"].iloc[-1])
+
+
+def test_a_run_of_non_finite_gradients_stops_the_job(monkeypatch):
+    poison(monkeypatch, range(6, 99))
+    with pytest.raises(RunError, match="not finite in 10 steps in a row"):
+        train(write_config())
+    assert not Path("runs/run/model").exists()
+    assert Forecaster.load("runs/run").predict(sales(), 3)["mean"].notna().all()
+
+
+def test_infinite_values_in_the_data_are_missing_values():
+    for name, value in (("inf", np.inf), ("empty", np.nan)):
+        sales().assign(target=lambda frame: frame["target"].mask(frame.index % 11 == 5, value)).to_csv(f"{name}.csv")  # noqa: B023
+        train(write_config(data={"sources": [f"{name}.csv"]}, run={"dir": name}))
+    assert results("inf") == results("empty")
+    assert metrics("inf")["train/grad_norm"].notna().all()
+
+
+def test_the_model_records_its_sources_and_the_quickstart_prints_its_score(capsys):
+    run = train("quickstart", {"train.steps": 3, "train.validation_tokens": 256, "wandb.mode": "disabled"})
+    sources = json.loads((run / "model/chronoforge.json").read_text())["sources"]
+    assert {source["source"]: source["benchmarks"] for source in sources}["m1"] == ["Chronos Benchmark II"]
+    assert capsys.readouterr().out.split("seasonal naive")[1].split()[:2] == ["0.918", "1.146"]
+    assert (run / "forecast.png").stat().st_size > 10_000

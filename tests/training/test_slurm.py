@@ -1,0 +1,119 @@
+"""Batch scripts, and jobs on a real two-node Slurm cluster."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import ROOT, metrics, model_bytes, wait_for, write_config
+
+from chronoforge import train
+from chronoforge.cli import main
+
+pytestmark = pytest.mark.xdist_group("slurm")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    if not shutil.which("sbatch") and not os.environ.get("CI"):
+        pytest.skip("Slurm is not installed")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
+        try:
+            subprocess.run([ROOT / "scripts/local_slurm.sh", "start", folder], check=True)
+            yield
+        finally:
+            subprocess.run([ROOT / "scripts/local_slurm.sh", "stop", folder], check=True)
+
+
+def slurm(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def state(job):
+    return slurm("squeue", "--noheader", "--states=all", "--format=%T", "--jobs", job)
+
+
+def newest_step(run):
+    return max((int(path.name[5:]) for path in run.glob("checkpoints/step-*")), default=0)
+
+
+def restart_when_requeued(job):
+    wait_for(lambda: state(job) == "PENDING")
+    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")  # Slurm holds a requeued job for a while
+
+
+def finish(job):
+    wait_for(lambda: state(job) not in ("PENDING", "RUNNING", "COMPLETING"))
+    return state(job)
+
+
+def test_a_two_node_job_survives_the_time_limit_and_preemption(cluster, capsys):
+    write_config(train={"steps": 500, "checkpoint_every": 10, "validate_every": 250})
+    run, name = Path("my run's $HOME 5%j"), "a'; touch hacked; \"$(touch hacked)"
+    overrides = [f"run.dir={run}", f"wandb.name={name}", "wandb.mode=offline"]
+    assert main(["submit", "run.yaml", "--nodes", "2", "--time", "30", "--setup", "echo set up", *overrides]) == 0
+    job = capsys.readouterr().out.split()[-1]
+
+    wait_for(lambda: newest_step(run))
+    slurm("scancel", "--signal=USR1", job)
+    restart_when_requeued(job)
+    warned_at = newest_step(run)
+    wait_for(lambda: newest_step(run) > warned_at)
+    urgent = slurm("sbatch", "--parsable", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
+    restart_when_requeued(job)
+    assert (finish(urgent), finish(job)) == ("COMPLETED", "COMPLETED")
+
+    log = (run / f"slurm-{job}.log").read_text()
+    assert [log.count(text) for text in ("set up", "resuming from step")] == [3, 2], log
+    assert "Stopped by SIGUSR1" in log and "Stopped by SIGTERM" in log
+    assert metrics(run)["step"].tolist() == list(range(1, 501))
+    assert yaml.safe_load((run / "config.yaml").read_text())["wandb"]["name"] == name
+    assert not Path("hacked").exists()
+    assert len({path.name for path in run.glob("wandb/offline-run-*/*.wandb")}) == 1
+    assert model_bytes(run) == model_bytes(train("run.yaml", {"train.devices": 2}))
+
+
+def test_a_shipped_script_runs_and_a_failure_is_reported(cluster, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    Path("slurm").symlink_to(ROOT / "slurm")
+    script = Path("slurm/finetune.sbatch").read_text()
+    Path("no_gpu.sbatch").write_text(script.replace("#SBATCH --gpus-per-node=1\n", ""))
+    submit = ["sbatch", "--parsable", "--cpus-per-task=1", "no_gpu.sbatch", write_config()]
+    jobs = slurm(*submit), slurm(*submit, "train.stpes=1")
+    assert [finish(job) for job in jobs] == ["COMPLETED", "FAILED"]
+    assert len(metrics("runs/run")) == 20
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("slurm/*.sbatch")), ids=lambda path: path.name)
+def test_shipped_scripts_are_valid_and_ask_for_the_warning(script):
+    subprocess.run(["bash", "-n", script], check=True)
+    assert "#SBATCH --signal=USR1@180\n#SBATCH --requeue" in script.read_text()
+
+
+def test_dry_run_prints_the_script_and_changes_nothing(capsys):
+    options = ["--nodes", "4", "--gpus-per-node", "8", "--partition", "gpu", "--account", "a b", "--sbatch=--qos=high"]
+    assert main(["submit", "pretrain-small", *options, "--image", "x.sqsh", "--runtime", "pyxis", "--dry-run"]) == 0
+    script = capsys.readouterr().out
+    for flag in ("nodes=4", "ntasks-per-node=8", "gpus-per-node=8", "partition=gpu", 'account="a b"', "qos=high"):
+        assert f"\n#SBATCH --{flag}\n" in script
+    assert "set -- --container-image=x.sqsh" in script
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train.stpes=1"], "train.steps"),
+        (["data.sources=[gone.csv]"], "gone.csv"),
+        (["--partition", "a\ntouch hacked"], "one line"),
+        (["--setup", "export WANDB_API_KEY=abc123"], "A key would be written"),
+    ],
+)
+def test_submit_checks_before_queueing(capsys, arguments, message):
+    assert main(["submit", write_config(), "--nodes", "1", "--dry-run", *arguments]) == 2
+    assert message in capsys.readouterr().err

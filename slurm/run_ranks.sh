@@ -7,7 +7,8 @@ export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$SRUN_CPUS_PER_TASK}
 
 trap : TERM # on preemption or scancel, wait while the ranks save
 status=0
-srun --kill-on-bad-exit=1 "$@" || status=$?
+# Killing the other ranks at the first exit would hide their status, so they get a minute.
+srun --kill-on-bad-exit=0 --wait=60 "$@" || status=$?
 if [ "$status" -eq 138 ]; then # stopped by SIGUSR1
     scontrol requeue "$SLURM_JOB_ID"
 fi

@@ -60,9 +60,9 @@ def model_bytes(run):
     return (Path(run) / "model" / "model.safetensors").read_bytes()
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.005)
+        time.sleep(0.02)
     return result

@@ -7,10 +7,15 @@ from chronoforge.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from chronoforge.api import train
+    from chronoforge.evaluation.backtest import backtest
     from chronoforge.forecast.forecaster import Forecaster
 
-__all__ = ["Forecaster", "InputError", "RunError", "train"]
-_LAZY = {"Forecaster": "chronoforge.forecast.forecaster", "train": "chronoforge.api"}
+__all__ = ["Forecaster", "InputError", "RunError", "backtest", "train"]
+_LAZY = {
+    "Forecaster": "chronoforge.forecast.forecaster",
+    "backtest": "chronoforge.evaluation.backtest",
+    "train": "chronoforge.api",
+}
 
 
 def __getattr__(name: str) -> Any:

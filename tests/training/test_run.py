@@ -83,7 +83,7 @@ def test_sigkill_during_and_between_saves_changes_nothing():
 
 def test_a_changed_key_or_file_is_refused_by_name(stopped):
     sales().to_csv("sales.csv", index=False)
-    write_config(data={"sources": ["sales.csv"]})
+    write_config(data={"sources": [{"path": "sales.csv"}]})
     stopped(7)
     before = snapshot("runs/run")
     for key, value in {"train.lr": 0.5, "run.seed": 1, "train.steps": 10, "data.sources.0.absent": "zero"}.items():

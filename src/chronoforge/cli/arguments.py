@@ -36,6 +36,15 @@ def _parser() -> ArgumentParser:
     forecast.add_argument("--out", type=_TABLE_FILE, metavar="FILE", help="CSV or Parquet (default: standard output)")
     forecast.add_argument("--plot", type=_PICTURE, metavar="FILE", help="plot of the first 8 forecasts")
 
+    backtest = command(top, "backtest", commands.backtest, "score models and baselines on a table's last windows")
+    _table(backtest)
+    backtest.add_argument("--windows", type=_positive, required=True, metavar="N", help="cutoffs, a horizon apart")
+    backtest.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="for metrics, forecasts and the report"
+    )
+    backtest.add_argument("--compare", action="append", default=[], metavar="MODEL", help="a further model; repeats")
+    backtest.add_argument("--wandb", metavar="PROJECT", help="also log the tables to this W&B project")
+
     evaluate = command(top, "evaluate", commands.evaluate, "score a model on a fev task file")
     _model(evaluate)
     evaluate.add_argument("tasks", type=Path, metavar="TASKS", help="YAML file in fev's format")
@@ -73,6 +82,11 @@ def _table(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a long table, CSV or Parquet")
     parser.add_argument("--horizon", type=_positive, required=True, metavar="H", help="steps to forecast")
     parser.add_argument("--quantiles", type=_levels, metavar="LEVELS", help="default: 0.1,0.5,0.9")
+    parser.add_argument("--total", action="store_true", help="forecast the sum over the horizon")
+    parser.add_argument("--calibrate", action="store_true", help="correct each quantile from recent errors")
+    parser.add_argument(
+        "--season", type=_positive, metavar="STEPS", help="for totals and scores (default: by frequency)"
+    )
     parser.add_argument("--allow-negative", action="store_true", help="do not floor sales at zero")
 
     columns = parser.add_argument_group(

@@ -14,9 +14,7 @@ def train(config: str, overrides: list[str]) -> None:
 
 
 def forecast(model: str, precision: str, device: str, out: Path | None, plot: Path | None, **options: Any) -> None:
-    for given in filter(None, (options["data"], options["future"])):
-        if out and out.resolve() == Path(given).expanduser().resolve():
-            raise InputError(f"--out would overwrite the input {given}. Choose another file.")
+    _protect_inputs([out], options)
     from chronoforge.forecast.forecaster import Forecaster
     from chronoforge.forecast.output import write_frame
 
@@ -24,6 +22,27 @@ def forecast(model: str, precision: str, device: str, out: Path | None, plot: Pa
     write_frame(result.frame(), out)
     if plot:
         result.plot(plot)
+
+
+def backtest(
+    model: str, compare: list[str], precision: str, device: str, out: Path, wandb: str | None, **options: Any
+) -> None:
+    _protect_inputs([out, out / "metrics.csv", out / "forecasts.parquet"], options)
+    if (out / "run.json").exists() or out.is_file():
+        raise InputError(f"--out {out} is a file, or a training run with a metrics.csv of its own. Choose another.")
+    from chronoforge.evaluation import backtest, report
+    from chronoforge.forecast.forecaster import Forecaster
+
+    result = backtest.backtest(
+        {name: Forecaster.load(name, precision, device) for name in (model, *compare)}, **options
+    )
+    report.write_results(result, out)
+    print(result.overall().to_string(float_format="%.4g"), *result.caveats, f"Report: {out / 'report.html'}", sep="\n")
+    if wandb:
+        from chronoforge.training.tracking import log_tables
+
+        tables = {"metrics": result.metrics, "forecasts": result.forecast_frame()}
+        log_tables(wandb, out, result.options.model_dump(), tables)
 
 
 def evaluate(model: str, precision: str, device: str, tasks: Path, context: int | None, out: Path | None) -> None:
@@ -55,3 +74,9 @@ def show(config: str, overrides: list[str], plot: Path) -> None:
     from chronoforge.data.show import show_data
 
     show_data(load_config(config, parse_overrides(overrides)), plot)
+
+
+def _protect_inputs(outputs: list[Path | None], options: dict[str, Any]) -> None:
+    for given in filter(None, (options["data"], options.get("future"))):
+        if Path(given).expanduser().resolve() in [output.resolve() for output in outputs if output]:
+            raise InputError(f"--out would overwrite the input {given}. Choose another place.")

@@ -6,7 +6,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from chronoforge.config.schema import TableSpec
+
 Role = Literal["target", "known", "past"]
+
+
+def roles_of(spec: TableSpec) -> dict[str, Role]:
+    names: dict[Role, list[str]] = {"target": spec.target_names, "known": spec.known, "past": spec.past}
+    return {name: role for role in names for name in names[role]}
 
 
 class Column(NamedTuple):

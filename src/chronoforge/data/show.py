@@ -36,7 +36,7 @@ def show_data(config: Config, plot: Path) -> None:
     print(f"Share of tokens in {len(np.unique(steps))} steps spread over the run, in %:")
     print((100 * shares / mix["tokens"].sum()).round(1).rename_axis(index=None, columns=None).to_string())
 
-    samples = defaultdict(list)
+    samples: dict[str, list[tuple[str, Windows]]] = defaultdict(list)
     for draw in draws:
         if len(samples[draw.kind]) < SAMPLES_PER_KIND and (windows := sampler.build(draw)).scored.any():
             samples[draw.kind].append((draw.source, windows.select(windows.groups == windows.groups[0])))

@@ -24,14 +24,20 @@ def build_windows(
     low, high = np.fmin.reduce(block[..., :history], axis=2), np.fmax.reduce(block[..., :history], axis=2)
     kept = np.where(is_target, high >= low, high > low)
     kept &= kept[:, is_target].any(axis=1, keepdims=True)
-    if categorical := [index for index, column in enumerate(columns) if column.categorical]:
-        block, signal = block.copy(), _target_signal(block[:, is_target, :history])
-        for index in categorical:
-            block[:, index] = _encode(block[:, index], signal)
+    block = with_encoded_categories(block, columns, history)
     series, column = np.nonzero(kept)
     is_known = np.array([column.role == "known" for column in columns])
     rows_groups = series if groups is None else groups[series]
     return Windows(block[kept], history, rows_groups, is_known[column], is_target[column], kind), kept
+
+
+def with_encoded_categories(block: np.ndarray, columns: Sequence[Column], history: int) -> np.ndarray:
+    if categorical := [index for index, column in enumerate(columns) if column.categorical]:
+        signal = _target_signal(block[:, [column.role == "target" for column in columns], :history])
+        block = block.copy()
+        for index in categorical:
+            block[:, index] = _encode(block[:, index], signal)
+    return block
 
 
 def _target_signal(targets: np.ndarray) -> np.ndarray:

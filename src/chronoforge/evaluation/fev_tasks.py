@@ -14,7 +14,7 @@ from chronoforge.config.schema import Source, TableSpec
 from chronoforge.data.corpus.benchmarks import benchmarks_of
 from chronoforge.data.corpus.layouts import corpus_panel
 from chronoforge.errors import InputError, listing, notice
-from chronoforge.forecast.engine import Members, forecast_chunks
+from chronoforge.forecast.engine import forecast_chunks
 from chronoforge.forecast.forecaster import Forecaster
 from chronoforge.forecast.options import Options
 from chronoforge.forecast.quantiles import at_levels, mean_of
@@ -39,7 +39,7 @@ def evaluate(forecaster: Forecaster, model: str, task_file: Path, context: int |
 
     summaries = []
     for task in tqdm(tasks, unit="task", delay=5, leave=False):
-        forecaster.check(Options(horizon=task.horizon, quantiles=task.quantile_levels or [0.5], context=context))
+        forecaster.check(Options(horizon=task.horizon, quantiles=(0.5, *task.quantile_levels), context=context))
         try:
             task.load_full_dataset(num_proc=1)
             inputs = [window.get_input_data() for window in task.iter_windows(num_proc=1)]
@@ -88,12 +88,9 @@ def _predict(forecaster: Forecaster, task: Any, past: Any, future: Any, context:
         )
     panel = corpus_panel(pa.table(columns), spec, task.task_name)
 
-    network, everyone = forecaster.network, np.arange(len(panel.lengths))
-    levels = np.array([0.5, *task.quantile_levels])
-    results = np.empty((len(everyone), len(spec.target_names), task.horizon, len(levels)))
-    context = min(context or network.architecture.context, network.architecture.context)
-    members = Members.alone(everyone, panel.lengths - task.horizon)
-    for chunk in forecast_chunks(network, panel, members, task.horizon, context, allow_negative=True):
+    levels, origins = np.array([0.5, *task.quantile_levels]), panel.lengths - task.horizon
+    results = np.zeros((len(origins), len(spec.target_names), task.horizon, len(levels)))
+    for chunk in forecast_chunks(forecaster.network, panel, origins, task.horizon, context, allow_negative=True):
         results[chunk.series] = at_levels(chunk.quantiles, forecaster.levels, levels)
         if task.eval_metric in _SQUARED_METRICS:  # these reward the mean, and the others the median
             results[chunk.series, ..., 0] = mean_of(chunk.quantiles, forecaster.levels)

@@ -6,7 +6,7 @@ import numpy as np
 
 from chronoforge.data.corpus.competitions import m3_monthly_panel
 from chronoforge.evaluation.baselines import seasonal_error, seasonal_naive
-from chronoforge.forecast.engine import Members, forecast_chunks
+from chronoforge.forecast.engine import forecast_chunks
 from chronoforge.forecast.forecaster import Forecaster
 from chronoforge.forecast.quantiles import DECILES, at_levels, quantile_loss
 from chronoforge.plots import Fan, fan_figure, save_figure
@@ -18,11 +18,10 @@ def report_m3_monthly(run: Path) -> None:
     forecaster, panel = Forecaster.load(run, precision="fp32"), m3_monthly_panel()
     network, everyone = forecaster.network, np.arange(len(panel.lengths))
     ours = np.empty((len(everyone), HORIZON, len(DECILES)))
-    members = Members.alone(everyone, panel.lengths - HORIZON)
-    for chunk in forecast_chunks(network, panel, members, HORIZON, network.architecture.context, allow_negative=True):
+    for chunk in forecast_chunks(network, panel, panel.lengths - HORIZON, HORIZON, None, allow_negative=True):
         ours[chunk.series] = at_levels(chunk.quantiles[:, 0], forecaster.levels, DECILES)
 
-    series = [panel.series(index)[0] for index in everyone]
+    series = [panel.series(index)[0] for index in range(len(everyone))]
     actuals = np.stack([values[-HORIZON:] for values in series])
     scales = np.array([[seasonal_error(values[:-HORIZON], SEASON)] for values in series])
     naive = np.stack([seasonal_naive(values[:-HORIZON], SEASON, HORIZON, DECILES) for values in series])

@@ -6,24 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from chronoforge.checkpoint.folder import Notes, read_model, read_notes
 from chronoforge.checkpoint.locate import locate_model
 from chronoforge.data.tables.files import TableInput
-from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, notice
-from chronoforge.forecast.engine import Members, forecast_chunks
 from chronoforge.forecast.history import read_history
 from chronoforge.forecast.notices import Notices
 from chronoforge.forecast.options import Options, split_options
 from chronoforge.forecast.output import Forecast
-from chronoforge.forecast.quantiles import at_levels, mean_of
+from chronoforge.forecast.predictor import Predictor
 from chronoforge.model.hardware import DTYPES, choose_device, choose_precision, keep_freed_memory
 from chronoforge.model.network import Network
 
 Names = str | Sequence[str] | None
-MAX_FORECAST_VALUES = 2_000_000_000
 
 
 class Forecaster:
@@ -66,7 +62,7 @@ class Forecaster:
         self.check(options)
         table, origins = read_history(data, spec, options, future)
         notices = Notices(table)
-        forecast = self.forecast_at(table, np.arange(len(origins)), origins, options, notices)
+        forecast = Predictor(self.network, table, options).forecast(origins, notices)
         notices.tell()
         return forecast
 
@@ -76,29 +72,7 @@ class Forecaster:
                 f"Quantile {outside[0]} is outside this model's range. "
                 f"Ask for levels from {self.levels[0]} to {self.levels[-1]}."
             )
+        if (options.total or options.calibrate) and len(self.levels) < 2:
+            raise InputError("This model gives a single quantile, so it has no totals and nothing to calibrate.")
         if (options.context or 0) > self.network.architecture.context:
             notice(f"this model reads at most {self.network.architecture.context} steps of history.")
-
-    def forecast_at(
-        self, table: Table, series: np.ndarray, origins: np.ndarray, options: Options, notices: Notices | None = None
-    ) -> Forecast:
-        """Forecast the given series, in rising order, from their origins."""
-        wanted, limit = np.unique(options.quantiles), self.network.architecture.context
-        shape = (len(series), len(table.spec.target_names), options.horizon)
-        if np.prod(shape) * (len(wanted) + 1) > MAX_FORECAST_VALUES:
-            raise InputError(
-                f"A forecast may hold {MAX_FORECAST_VALUES:,} numbers. Split the table or shorten --horizon."
-            )
-        mean, quantiles = np.empty(shape), np.empty((*shape, len(wanted)))
-        context, members = min(options.context or limit, limit), Members.alone(series, origins)
-        with tqdm(total=len(series), unit="series", delay=5, mininterval=1, leave=False) as progress:
-            for chunk in forecast_chunks(
-                self.network, table.panel, members, options.horizon, context, options.allow_negative
-            ):
-                places = np.searchsorted(series, chunk.series)
-                mean[places] = mean_of(chunk.quantiles, self.levels)
-                quantiles[places] = at_levels(chunk.quantiles, self.levels, wanted)
-                if notices:
-                    notices.review(chunk)
-                progress.update(len(places))
-        return Forecast(table, series, origins, wanted, mean, quantiles)

@@ -56,7 +56,7 @@ def _unrolled(network: Network, windows: Windows) -> np.ndarray:
         values = path[:, start : origin + architecture.horizon]
         return _one_pass(network, replace(every_row, values=values, history=origin - start))
 
-    pieces = []
+    pieces: list[np.ndarray] = []
     for origin in range(windows.history, seen.shape[1], architecture.horizon):
         if not pieces:
             piece = continue_path(seen, origin)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from chronoforge.config.loading import validated
-from chronoforge.config.schema import Horizon, Section, TableSpec
+from chronoforge.config.schema import MAX_HORIZON, Horizon, Section, TableSpec
 
 _ROLES = ("targets", "known", "past")
 
@@ -16,6 +16,9 @@ class Options(Section):
     quantiles: Annotated[tuple[float, ...], Field(min_length=1)] = (0.1, 0.5, 0.9)
     context: Annotated[int, Field(ge=1)] | None = None
     allow_negative: bool = False
+    total: bool = False
+    calibrate: bool = False
+    season: Annotated[int, Field(ge=1, le=MAX_HORIZON)] | None = None
     resample: str | None = None
     aggregate: Literal["sum", "mean"] | None = None
 

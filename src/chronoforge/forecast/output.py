@@ -4,7 +4,7 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -25,19 +25,18 @@ PLOTTED = 8
 @dataclass(frozen=True)
 class Forecast:
     table: Table
-    series: np.ndarray  # (window,)
-    origins: np.ndarray  # (window,)
+    origins: np.ndarray  # (series,)
     levels: np.ndarray
-    mean: np.ndarray  # (window, target, step)
-    quantiles: np.ndarray  # (window, target, step, level)
+    mean: np.ndarray  # (series, target, step)
+    quantiles: np.ndarray  # (series, target, step, level)
+    horizon: int  # there is one step if this is its total
 
-    def frame(self) -> pd.DataFrame:
-        windows, targets, steps = self.mean.shape
+    def frame(self, **more: Any) -> pd.DataFrame:
         spec, timeline = self.table.spec, self.table.timeline
-        window, target, step = np.indices((windows, targets, steps)).reshape(3, -1)
-        frame = self.table.ids.take(self.series[window]).reset_index(drop=True)
-        frame[spec.time] = timeline.clock.stamps(timeline.ticks(self.series[window], self.origins[window] + step))
-        added = {"target_name": pd.Index(spec.target_names).take(target), "mean": self.mean.ravel()}
+        series, target, step = np.indices(self.mean.shape).reshape(3, -1)
+        frame = self.table.ids.take(series).reset_index(drop=True)
+        frame[spec.time] = timeline.clock.stamps(timeline.ticks(series, self.origins[series] + step))
+        added = {"target_name": pd.Index(spec.target_names).take(target), **more, "mean": self.mean.ravel()}
         added |= {str(level): self.quantiles[..., index].ravel() for index, level in enumerate(self.levels.tolist())}
         if clashing := [name for name in added if name in frame]:
             raise InputError(f"Column {clashing[0]!r} has the name of a forecast column. Rename it.")
@@ -49,19 +48,20 @@ class Forecast:
         drawn = np.argwhere(~np.isnan(self.mean[..., 0]))[:PLOTTED]
         if not len(drawn):
             raise InputError("No series has a value, so there is nothing to plot. Check --target.")
-        save_figure(fan_figure([self.fan(window, target) for window, target in drawn]), path)
+        save_figure(fan_figure([self.fan(series, target) for series, target in drawn]), path)
 
-    def fan(self, window: int, target: int) -> "Fan":
+    def fan(self, series: int, target: int) -> "Fan":
         from chronoforge.plots import Fan
 
-        table, series, origin, horizon = self.table, self.series[[window]], self.origins[[window]], self.mean.shape[2]
-        history = int(min(origin[0], max(4 * horizon, 60)))
-        ticks = table.timeline.ticks(series.repeat(history + horizon), origin + np.arange(-history, horizon))
-        clock = table.timeline.clock
+        table, origin, horizon = self.table, self.origins[[series]], self.horizon
+        stride = horizon // self.mean.shape[2]  # a total is drawn after earlier totals
+        history = int(min(origin[0], max(4 * horizon, 60, 12 * stride))) // stride * stride
+        steps = origin + np.arange(-history, horizon, stride)
+        ticks, clock = table.timeline.ticks(np.full(len(steps), series), steps), table.timeline.clock
         times = ticks if clock.is_steps else clock.wall(ticks).view("M8[us]")
-        title = f"{table.spec.target_names[target]} of {table.name(series[0])}"
-        values = table.panel.cut(series, origin, history, horizon)[0, target]
-        return Fan(title, times, values, self.quantiles[window, target], self.levels)
+        title = f"{table.spec.target_names[target]} of {table.name(series)}" + f", {stride}-step totals" * (stride > 1)
+        values = table.panel.cut(np.array([series]), origin, history, horizon)[0, target]
+        return Fan(title, times, values.reshape(-1, stride).sum(axis=1), self.quantiles[series, target], self.levels)
 
 
 def write_frame(frame: pd.DataFrame, path: Path | None) -> None:

@@ -1,8 +1,10 @@
 """Arithmetic on distributions that are given by their quantiles, along the last axis."""
 
 import numpy as np
+from scipy.special import ndtri
 
 DECILES = np.arange(1, 10) / 10
+SCORE_LIMIT = 6.0
 
 
 def at_levels(quantiles: np.ndarray, levels: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -26,11 +28,15 @@ def level_mass(levels: np.ndarray) -> np.ndarray:
     return mass / mass.sum()
 
 
+def level_edges(levels: np.ndarray) -> np.ndarray:
+    """Bounds of the range of levels that each one stands for."""
+    return np.concatenate([[0.0], (levels[1:] + levels[:-1]) / 2, [1.0]])
+
+
 def mean_of(quantiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """The integral of the quantile function that `at_levels` describes."""
-    edges = np.concatenate([[0.0], (levels[1:] + levels[:-1]) / 2, [1.0]])
     lowest = quantiles[..., :1]
-    return lowest[..., 0] + (quantiles - lowest) @ np.diff(edges)
+    return lowest[..., 0] + (quantiles - lowest) @ np.diff(level_edges(levels))
 
 
 def of_weighted_samples(samples: np.ndarray, weights: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -41,3 +47,27 @@ def of_weighted_samples(samples: np.ndarray, weights: np.ndarray, wanted: np.nda
     start, end = np.take_along_axis(reached, below, -1), np.take_along_axis(reached, above, -1)
     lower, upper = np.take_along_axis(ordered, below, -1), np.take_along_axis(ordered, above, -1)
     return lower + (wanted - start) / np.maximum(end - start, 1e-12) * (upper - lower)
+
+
+def at_scores(quantiles: np.ndarray, levels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Quantiles at normal scores, (score,) or one set for each distribution; the outermost slopes go on."""
+    knots = ndtri(levels)
+    below = np.searchsorted(knots, scores).clip(1, len(knots) - 1) - 1
+    if scores.ndim == 1:
+        lower, upper = quantiles[..., below], quantiles[..., below + 1]
+    else:
+        lower, upper = (np.take_along_axis(quantiles, index, -1) for index in (below, below + 1))
+    return lower + (scores - knots[below]) / (knots[below + 1] - knots[below]) * (upper - lower)
+
+
+def score_of(quantiles: np.ndarray, levels: np.ndarray, actuals: np.ndarray, tiebreak: np.ndarray) -> np.ndarray:
+    """The inverse of `at_scores`. An actual that several quantiles equal is placed among them by `tiebreak` (0 to 1)."""
+    knots = ndtri(levels)
+    under, reached = (quantiles < actuals[..., None]).sum(axis=-1), (quantiles <= actuals[..., None]).sum(axis=-1)
+    below = under.clip(1, len(knots) - 1) - 1
+    lower, upper = (np.take_along_axis(quantiles, index[..., None], -1)[..., 0] for index in (below, below + 1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        between = knots[below] + (actuals - lower) / (upper - lower) * (knots[below + 1] - knots[below])
+    edges = level_edges(levels)
+    tied = ndtri(edges[under] + tiebreak * (edges[reached] - edges[under]))
+    return np.where(reached > under, tied, between).clip(-SCORE_LIMIT, SCORE_LIMIT)

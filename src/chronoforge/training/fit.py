@@ -28,7 +28,7 @@ from chronoforge.training.world import World
 
 
 def run_rank(config: Config, world: World) -> bool:
-    """Train to the end. False if the run was already finished."""
+    """Train to the end. True on the first rank, unless the run was already finished."""
     if not world.is_first:
         log.setLevel(logging.ERROR)
     keep_freed_memory()
@@ -62,10 +62,11 @@ def run_rank(config: Config, world: World) -> bool:
                 lambda: saver.final_model(checkpoints(folder.path)[-1], folder.path / MODEL), first_only=True
             )
             reports.finished(folder.path / MODEL, progress)
-            return True
-        # srun ends all ranks once one exits, so none may leave before the logs are closed.
+        # srun ends all ranks soon after one exits, so none may leave before the logs are closed.
         world.together(cleanup.close)
-    raise Interrupted(progress.step, stop_signal)
+    if not progress.is_done(start.config.train):
+        raise Interrupted(progress.step, stop_signal)
+    return world.is_first
 
 
 def _fit(start: Start, sampler: Sampler, saver: Saver, reports: Reports, progress: Progress) -> int:

@@ -21,7 +21,7 @@ GRACE_SECONDS = 10  # for the other ranks to report, once one has failed
 
 
 def launch(config: Config) -> bool:
-    """Train to the end. False if the run was already finished."""
+    """Train to the end. True in the one process that should report on the new model."""
     train = config.train
     require_strategy(train)
     world = World.from_environment()

@@ -34,7 +34,7 @@ class Reports:
 class FirstRankReports(Reports):
     def __init__(self, start: Start, folder: Path, step: int) -> None:
         self.file = MetricsFile(folder / METRICS, step)
-        self.tracker = Tracker(start.config, folder, start.record.id)
+        self.tracker = Tracker(start.config.wandb, start.config.model_dump(mode="json"), folder, start.record.id)
         self.bar = ProgressBar(step, start.config.train.steps)
         self.next_plot = 0.0
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlparse
 
-from chronoforge.config.schema import Config
+from chronoforge.config.schema import WandbConfig
 from chronoforge.errors import notice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
-CONNECT_SECONDS, FINISH_SECONDS = 20, 300
+CONNECT_SECONDS, FINISH_SECONDS = 20, 90  # finishing must fit between Slurm's warning and its time limit
 
 
 def choose_mode() -> str:
@@ -33,36 +34,48 @@ def _logged_in() -> bool:
     return False
 
 
+def log_tables(project: str, folder: Path, config: dict[str, Any], tables: Mapping[str, "DataFrame"]) -> None:
+    tracker = Tracker(WandbConfig(project=project), config, folder, None)
+    for name, frame in tables.items():
+        tracker.add_table(name, frame)
+    tracker.close()
+
+
 class Tracker:
     """One W&B run for a run folder, across restarts: they share an id, and charts are keyed on `step`."""
 
-    def __init__(self, config: Config, folder: Path, run_id: str) -> None:
+    def __init__(self, settings: WandbConfig, config: dict[str, Any], folder: Path, run_id: str | None) -> None:
         self.run: Any = None
-        mode = config.wandb.mode
+        self.settings, self.config, self.folder, self.run_id = settings, config, folder, run_id
+        mode = choose_mode() if settings.mode == "auto" else settings.mode
         if mode == "online" and not _logged_in():
             notice("W&B has no key here, so it logs offline. Run `wandb login`, and `wandb sync` for this run.")
             mode = "offline"
         if mode == "online":
             with self._guarded("is out of reach, so it logs offline"):
-                self._start(config, folder, run_id, "online")
+                self._start("online")
         if mode != "disabled" and self.run is None:
             with self._guarded("could not start"):
-                self._start(config, folder, run_id, "offline")
+                if mode == "online":
+                    import wandb
 
-    def _start(self, config: Config, folder: Path, run_id: str, mode: Any) -> None:
+                    wandb.teardown()  # or the failed attempt keeps hold of the run's id
+                self._start("offline")
+
+    def _start(self, mode: Any) -> None:
         import wandb
 
         self.run = wandb.init(
-            id=run_id,
-            dir=folder,
+            id=self.run_id,
+            dir=self.folder,
             mode=mode,
             resume="allow" if mode == "online" else None,
             reinit="create_new",
-            project=config.wandb.project,
-            entity=config.wandb.entity,
-            name=config.wandb.name or folder.resolve().name,
-            tags=config.wandb.tags,
-            config=config.model_dump(mode="json"),
+            project=self.settings.project,
+            entity=self.settings.entity,
+            name=self.settings.name or self.folder.resolve().name,
+            tags=self.settings.tags,
+            config=self.config,
             settings=wandb.Settings(
                 init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", CONNECT_SECONDS)),
                 finish_timeout=FINISH_SECONDS,
@@ -86,6 +99,15 @@ class Tracker:
 
                 self.run.log({"step": step, "forecasts": wandb.Image(draw())})
 
+    def add_table(self, name: str, frame: "DataFrame") -> None:
+        if self.run:
+            with self._guarded("failed"):
+                import wandb
+
+                if len(frame) > wandb.Table.MAX_ARTIFACT_ROWS:
+                    notice(f"W&B takes only the first {wandb.Table.MAX_ARTIFACT_ROWS:,} rows of {name}.")
+                self.run.log({name: wandb.Table(dataframe=frame[: wandb.Table.MAX_ARTIFACT_ROWS])})
+
     def add_model(self, folder: Path) -> None:
         if self.run:
             with self._guarded("failed"):
@@ -107,4 +129,4 @@ class Tracker:
             yield
         except Exception as error:
             self.run = None
-            notice(f"W&B {consequence} ({type(error).__name__}). Training goes on, and metrics.csv has every figure.")
+            notice(f"W&B {consequence} ({type(error).__name__}). Work goes on, and metrics.csv has every figure.")

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from chronoforge.config.schema import TableSpec
-from chronoforge.data.panel import Column, Panel, Role, Runs
+from chronoforge.data.panel import Column, Panel, Role, Runs, roles_of
 from chronoforge.data.tables.numbers import distinct_texts
 from chronoforge.data.tables.timeline import DAY, FIXED, MONTH, ordinals, parse_frequency
 from chronoforge.errors import InputError, listing
@@ -71,8 +71,7 @@ def _roles(schema: pa.Schema, spec: TableSpec, origin: str) -> dict[str, Role]:
             raise InputError(f"{origin} has no series column {name!r}; it has {listing(series, 20)}.")
     if missing := [name for name in spec.group_by if name not in schema.names or name in series]:
         raise InputError(f"{origin} has no static column {missing[0]!r}. Check the source's `group_by`.")
-    roles: dict[str, Role] = dict.fromkeys(targets, "target")
-    return roles | dict.fromkeys(spec.known, "known") | dict.fromkeys(past, "past")
+    return roles_of(spec.but(targets=targets, past=past))
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:

@@ -4,6 +4,7 @@ import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow.parquet
 
 from chronoforge.errors import InputError, listing, suggestion
 
-TableInput = str | Path | pd.DataFrame
+TableInput: TypeAlias = str | Path | pd.DataFrame
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SEPARATORS = ",;\t|"
 HEADER_LINES = 50
@@ -63,7 +64,7 @@ def from_arrow(table: pa.Table, wanted: Sequence[str], origin: str) -> Cells:
 
 def match_names(header: Sequence[str], wanted: Sequence[str], origin: str) -> dict[str, int]:
     """Where each wanted column is. Letter case and outer spaces matter only if they tell two columns apart."""
-    matches = {}
+    matches: dict[str, int] = {}
     for name in wanted:
         found = [index for index, cell in enumerate(header) if cell == name] or [
             index for index, cell in enumerate(header) if _plain(cell) == _plain(name)

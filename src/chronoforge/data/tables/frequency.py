@@ -67,7 +67,7 @@ def infer_timeline(
             unit[borrows], step[borrows] = common
             # A borrowed frequency settles a series only if it came from one that was sure.
             sure |= borrows & (sure.any() | (adjacent == 0))
-        for series in np.flatnonzero(~sure):
+        for series in np.flatnonzero(~sure).tolist():
             own = ticks[runs.first[series] : runs.last[series] + 1]
             _refuse_irregular(own, unit[series], step[series], adjacent[series], clock, f"{origin}: {name(series)}")
         _mention_mixed(unit, step, clock, name)
@@ -97,7 +97,7 @@ def _months(ticks: np.ndarray, runs: Runs, coarse: np.ndarray) -> np.ndarray:
         months, numbers = ordinals(ticks, MONTH), _day_numbers(ticks)
         spacing = _Spacing(months, runs)
         one_a_month = runs.count(spacing.gaps > 0) == runs.counts - 1
-        choices = [LAST_DAY, runs.reduce(np.maximum, numbers), FIRST_WEEKDAY, LAST_WEEKDAY]
+        choices: list = [LAST_DAY, runs.reduce(np.maximum, numbers), FIRST_WEEKDAY, LAST_WEEKDAY]
         kept = [
             runs.count(day_in_month(months, runs.spread(np.broadcast_to(day, len(runs.counts)))) != ticks // DAY) == 0
             for day in choices

@@ -67,8 +67,7 @@ class Periods:
         ticks, timeline = self.starts.ticks(series, periods), self.table.timeline
         if self.local and timeline.clock.zone:
             ticks = self.starts.clock.stamps(ticks).as_unit("us").asi8
-        steps = timeline.steps(series, ticks)[0]
-        return steps + (timeline.ticks(series, steps) < ticks)
+        return timeline.steps_before(series, ticks)
 
     def aggregate(self, table: Table, counts: np.ndarray, how: str) -> Table:
         """The first `counts` periods of each series. Covariates take their mean, or their commonest label."""

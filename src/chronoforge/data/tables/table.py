@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.config.schema import TableSpec
-from chronoforge.data.panel import Column, Panel, Role, Runs
+from chronoforge.data.panel import Column, Panel, Role, Runs, roles_of
 from chronoforge.data.tables.dates import Times, as_times
 from chronoforge.data.tables.files import Cells, TableInput, read_cells
 from chronoforge.data.tables.frequency import infer_timeline
@@ -60,8 +60,7 @@ def lay_out(cells: Cells, spec: TableSpec) -> Table:
         has_id = "id" in cells.columns.column_names and "id" not in (spec.time, *spec.target_names)
         spec = spec.but(id=["id"] if has_id else [])
     cells, origin = without_empty_rows(cells, spec.time), cells.origin
-    roles: dict[str, Role] = dict.fromkeys(spec.target_names, "target")
-    roles |= {**dict.fromkeys(spec.known, "known"), **dict.fromkeys(spec.past, "past")}
+    roles = roles_of(spec)
     times = as_times(cells.columns[spec.time], f"{origin}: column {spec.time!r}", spec.date_format)
     ids = read_keys(cells, spec.id or [], "--id (a source's `id`)")
     values = {name: read_values(cells, name, spec, f"Check {_OPTIONS[role]}.") for name, role in roles.items()}

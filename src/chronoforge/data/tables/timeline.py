@@ -132,6 +132,17 @@ class Timeline:
             on_grid &= ~(business & is_weekend(ticks))
         return steps, on_grid
 
+    def steps_before(self, series: np.ndarray, ticks: np.ndarray) -> np.ndarray:
+        """How many steps lie before each time."""
+        steps = self.steps(series, ticks)[0]
+        return steps + (self.ticks(series, steps) < ticks)
+
+    def seasons(self) -> np.ndarray:
+        """Steps in the shortest calendar cycle: a day for finer data, a week for daily, a year for monthly; else 1."""
+        fixed = np.select([self.step < 60 * SECOND, self.step < DAY], [3600 * SECOND, DAY], 7 * DAY)
+        cycle = np.select([self.unit == MONTH, self.unit == BUSINESS_DAY], [12, 5], fixed)
+        return np.where((cycle % self.step == 0) & (not self.clock.is_steps), cycle // self.step, 1)
+
     def shared_clock(self) -> tuple[np.ndarray, np.ndarray]:
         """Each series' first step on a clock counted from 1970, and (series, 3) numbers that name that clock."""
         starts, phase = np.divmod(self.first, self.step)

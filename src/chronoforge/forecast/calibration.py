@@ -1,0 +1,72 @@
+"""Conformal calibration: each level moves to where that share of recent actuals really fell."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy.special import ndtri
+
+from chronoforge.data.tables.table import Table
+from chronoforge.errors import notice
+from chronoforge.forecast.engine import Chunk
+from chronoforge.forecast.quantiles import score_of
+
+WANTED_FORECASTS, MIN_WINDOWS, MAX_WINDOWS = 400, 3, 60
+PRIOR_FORECASTS = 30  # the model's own levels weigh as much as this many earlier forecasts
+MIN_HISTORY, MAX_TIERS = 8, 64
+
+
+def time_tiers(cutoffs: np.ndarray, most: int) -> np.ndarray:
+    """Round each cutoff down to one of a few, so that one fit on earlier data can serve several."""
+    starts = np.unique(cutoffs)
+    if len(starts) > most:
+        starts = np.unique(np.sort(cutoffs)[np.arange(most) * len(cutoffs) // most])
+    return starts[np.searchsorted(starts, cutoffs, side="right") - 1]
+
+
+class Calibration:
+    """Errors of earlier forecasts, pooled over the table's series for each target."""
+
+    def __init__(
+        self,
+        table: Table,
+        levels: np.ndarray,
+        horizon: int,
+        shape: tuple[int, int],
+        run: Callable[[np.ndarray], Iterator[Chunk]],
+    ) -> None:
+        """`run` forecasts from the given origins, with (target, step) `shape` for each series."""
+        self.table, self.levels, self.horizon, self.shape, self.run = table, levels, horizon, shape, run
+        self.scored: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}  # a backtest's cutoffs share their windows
+
+    def corrected_scores(self, origins: np.ndarray) -> np.ndarray:
+        """The normal score to read each level at: (series, target, level). `origins` covers every series."""
+        windows = int(np.clip(-(-WANTED_FORECASTS // len(origins)), MIN_WINDOWS, MAX_WINDOWS))
+        earlier = [self._scores(origins - back * self.horizon) for back in range(1, windows + 1)]
+        ends, scores = (np.concatenate(parts) for parts in zip(*earlier, strict=True))
+        if not len(ends):
+            notice("the history is too short for an earlier forecast to calibrate on, so nothing is corrected.")
+
+        nominal = ndtri(self.levels)
+        corrected = np.tile(nominal, (len(origins), scores.shape[1], 1))
+        tiers = time_tiers(self.table.timeline.ticks(np.arange(len(origins)), origins), MAX_TIERS)
+        for tier in np.unique(tiers):
+            for target in range(scores.shape[1]):
+                pool = scores[ends <= tier, target]  # a series that ends later must not show its future
+                if forecasts := (~np.isnan(pool)).any(axis=1).sum():
+                    measured = np.quantile(pool[~np.isnan(pool)], self.levels, method="weibull")
+                    corrected[tiers == tier, target] += (measured - nominal) * forecasts / (forecasts + PRIOR_FORECASTS)
+        return corrected
+
+    def _scores(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """When each forecast's horizon was over, and its actuals' scores: (window, target, step)."""
+        if origins.tobytes() not in self.scored:
+            series = np.flatnonzero(origins >= MIN_HISTORY)
+            scores = np.empty((len(series), *self.shape), np.float32)
+            for chunk in self.run(np.where(origins >= MIN_HISTORY, origins, 0)):
+                steps = np.arange(chunk.quantiles.shape[2])
+                tiebreak = ((chunk.series + origins[chunk.series])[:, None, None] * 0.7548777 + steps * 0.5698403) % 1
+                spread = chunk.quantiles[..., -1] > chunk.quantiles[..., 0]
+                found = score_of(chunk.quantiles, self.levels, chunk.actuals, tiebreak.clip(1e-6))
+                scores[np.searchsorted(series, chunk.series)] = np.where(spread, found, np.nan)
+            self.scored[origins.tobytes()] = self.table.timeline.ticks(series, origins[series] + self.horizon), scores
+        return self.scored[origins.tobytes()]

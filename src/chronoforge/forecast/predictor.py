@@ -1,0 +1,61 @@
+"""One model on one table: forecasts from any origins, as steps or totals, calibrated or not."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from tqdm import tqdm
+
+from chronoforge.data.tables.table import Table
+from chronoforge.errors import InputError
+from chronoforge.forecast.calibration import Calibration
+from chronoforge.forecast.engine import Chunk, forecast_chunks
+from chronoforge.forecast.notices import Notices
+from chronoforge.forecast.options import Options
+from chronoforge.forecast.output import Forecast
+from chronoforge.forecast.quantiles import at_levels, at_scores, mean_of
+from chronoforge.forecast.totals import as_totals
+from chronoforge.model.network import Network
+
+MAX_FORECAST_VALUES = 2_000_000_000
+
+
+class Predictor:
+    def __init__(self, network: Network, table: Table, options: Options) -> None:
+        self.network, self.table, self.options = network, table, options
+        self.levels, self.seasons = np.array(network.architecture.quantiles), seasons_of(table, options)
+        self.shape = (len(table.spec.target_names), 1 if options.total else options.horizon)
+        self.calibration = Calibration(table, self.levels, options.horizon, self.shape, self._run)
+
+    def forecast(self, origins: np.ndarray, notices: Notices | None = None) -> Forecast:
+        """Forecast every series from its origin. One whose origin is not past its start gets NaN."""
+        wanted, shape = np.unique(self.options.quantiles), (len(origins), *self.shape)
+        if np.prod(shape) * (len(wanted) + 1) > MAX_FORECAST_VALUES:
+            raise InputError(
+                f"A forecast may hold {MAX_FORECAST_VALUES:,} numbers. Split the table or shorten --horizon."
+            )
+        mean, quantiles = np.full(shape, np.nan), np.full((*shape, len(wanted)), np.nan)
+        scores = self.calibration.corrected_scores(origins) if self.options.calibrate else None
+        for chunk in self._run(origins):
+            found = chunk.quantiles
+            if scores is not None:
+                found = at_scores(found, self.levels, scores[chunk.series, :, None])
+                found = np.maximum(found, chunk.floors[..., None, None])
+            mean[chunk.series] = mean_of(found, self.levels)
+            quantiles[chunk.series] = at_levels(found, self.levels, wanted)
+            if notices:
+                notices.review(chunk)
+        return Forecast(self.table, origins, wanted, mean, quantiles, self.options.horizon)
+
+    def _run(self, origins: np.ndarray) -> Iterator[Chunk]:
+        options = self.options
+        chunks = forecast_chunks(
+            self.network, self.table.panel, origins, options.horizon, options.context, options.allow_negative
+        )
+        with tqdm(total=len(origins), unit="series", delay=5, mininterval=1, leave=False) as progress:
+            for chunk in chunks:
+                yield as_totals(chunk, self.table.panel.columns, self.levels, self.seasons) if options.total else chunk
+                progress.update(len(chunk.series))
+
+
+def seasons_of(table: Table, options: Options) -> np.ndarray:
+    return np.full(len(table.ids), options.season) if options.season else table.timeline.seasons()

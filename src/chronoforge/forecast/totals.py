@@ -1,0 +1,102 @@
+"""Quantiles of the sum over a horizon: sample paths through each step's distribution, tied by a Gaussian copula."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from scipy.signal import lfilter
+from scipy.special import ndtri
+
+from chronoforge.data.panel import Column
+from chronoforge.data.windows import with_encoded_categories
+from chronoforge.forecast.engine import Chunk
+from chronoforge.forecast.quantiles import at_scores
+
+PATHS = 400
+SMOOTHING_RATES = (0.02, 0.1, 0.3, 0.9)
+USUAL_CORRELATION, USUAL_WEIGHT = 0.3, 3.0  # the prior for short histories, which counts as this many horizons
+RECENT_HORIZONS = 40
+_SCORES = np.linspace(-4, 4, 161)
+
+
+def as_totals(chunk: Chunk, columns: Sequence[Column], levels: np.ndarray, seasons: np.ndarray) -> Chunk:
+    """The chunk with one step, which is the sum of its steps."""
+    windows, targets, horizon, _ = chunk.quantiles.shape
+    past = with_encoded_categories(chunk.block, columns, chunk.history)[..., : chunk.history]
+    known = chunk.used & [column.role == "known" for column in columns]
+    present = chunk.used[:, :targets]
+    correlations = [
+        error_correlation(past[window, target], past[window, known[window]], seasons[chunk.series[window]], horizon)
+        for window, target in np.argwhere(present)
+    ]
+    totals = np.full((windows, targets, 1, len(levels)), np.nan)
+    totals[present, 0] = total_quantiles(
+        chunk.quantiles[present], levels, np.array(correlations), chunk.floors[present]
+    )
+    return replace(chunk, quantiles=totals)
+
+
+def total_quantiles(
+    quantiles: np.ndarray, levels: np.ndarray, correlation: np.ndarray, floors: np.ndarray
+) -> np.ndarray:
+    """(row, step, level) -> (row, level). `correlation` (row,) holds between the errors of any two steps."""
+    rows, horizon, _ = quantiles.shape
+    common, own = _path_noise(horizon)
+    totals = np.empty((rows, len(levels)))
+    batch = max(1, 2**19 // own.size)
+    for start in range(0, rows, batch):
+        part = slice(start, start + batch)
+        rho = correlation[part, None, None]
+        scores = np.sqrt(rho + (1 - rho) / horizon) * common + np.sqrt(1 - rho) * own
+        nearest = np.rint((scores - _SCORES[0]) / (_SCORES[1] - _SCORES[0])).clip(0, len(_SCORES) - 1).astype(np.intp)
+        values = np.maximum(at_scores(quantiles[part], levels, _SCORES), floors[part, None, None])
+        totals[part] = np.quantile(np.take_along_axis(values, nearest, 2).sum(axis=1), levels, axis=1, method="hazen").T
+    return totals
+
+
+@lru_cache(4)
+def _path_noise(horizon: int) -> tuple[np.ndarray, np.ndarray]:
+    """Normal scores: what a path's steps share, evenly spread so that few paths suffice, and the rest by step."""
+    own = np.random.default_rng(0).standard_normal((horizon, PATHS))
+    return ndtri((np.arange(PATHS) + 0.5) / PATHS), own - own.mean(axis=0)
+
+
+def error_correlation(past: np.ndarray, known: np.ndarray, season: int, horizon: int) -> float:
+    """How alike the errors within one horizon are, judged by exponential smoothing's errors over the history.
+
+    `known` (covariate, step) and the season explain swings that the model foresees, so they are taken out first.
+    """
+    recent = slice(-max(RECENT_HORIZONS * horizon, 4 * season), None)
+    past, known = past[recent], known[:, recent]
+    observed = ~np.isnan(past)
+    span = min(horizon, int(observed.sum()) // 3)
+    if span < 2 or np.ptp(past[observed]) == 0:
+        return USUAL_CORRELATION
+    rest = _unexplained(past[observed], known[:, observed], np.flatnonzero(observed) % season, season)
+
+    sums, squares = (np.convolve(values, np.ones(span), "valid")[1:] for values in (rest, rest**2))
+    best = (np.inf, 0.0)
+    for rate in SMOOTHING_RATES:
+        level = lfilter([rate], [1, rate - 1], rest, zi=[(1 - rate) * rest[:span].mean()])[0][: len(sums)]
+        step_errors = np.mean(squares - 2 * level * sums + span * level**2)
+        best = min(best, (step_errors, np.mean((sums - span * level) ** 2)))
+    if best[0] < 1e-9:
+        return USUAL_CORRELATION
+    measured, weight = np.clip((best[1] / best[0] - 1) / (span - 1), 0, 1), len(sums) / horizon
+    return float((weight * measured + USUAL_WEIGHT * USUAL_CORRELATION) / (weight + USUAL_WEIGHT))
+
+
+def _unexplained(values: np.ndarray, known: np.ndarray, phases: np.ndarray, season: int) -> np.ndarray:
+    values = (values - values.min()) / np.ptp(values)
+    columns = np.vstack([values, known[~np.isnan(known).all(axis=1)]])
+    columns = np.nan_to_num(columns - np.nanmean(columns, axis=1, keepdims=True))
+    if len(values) >= 2 * season > 2:
+        counts = np.maximum(np.bincount(phases, minlength=season), 1)
+        columns -= np.stack([np.bincount(phases, column, season) / counts for column in columns])[:, phases]
+    if 1 < len(columns) < len(values) / 3:
+        columns /= np.maximum(np.abs(columns).max(axis=1, keepdims=True), 1e-12)
+        changes = np.diff(columns)  # levels would share trends by chance
+        effects = np.linalg.lstsq(changes[1:].T, changes[0], rcond=1e-6)[0]
+        return columns[0] - effects @ columns[1:]
+    return columns[0]

@@ -10,11 +10,11 @@ data:
   kinds: null
   augment: false
 train:
-  steps: 200
+  steps: 120
   batch_tokens: 1024
   optimizer: adamw
   weight_decay: 0
   warmup_steps: 10
-  checkpoint_every: 100
-  validate_every: 25
+  checkpoint_every: 60
+  validate_every: 20
   patience: 4

@@ -2,6 +2,7 @@
 
 python scripts/bench_calibration.py MODEL FOLDER [--sets NAME ...] [--compare-totals]
 
+Steps are scored on the deciles, and totals on P10, P50 and P90.
 FOLDER holds the tables and a datasets.json that gives each one's file, roles, horizon, season and windows.
 """
 
@@ -77,7 +78,11 @@ def measure(model: Forecaster, folder: Path, spec: dict, compare_totals: bool) -
         truth = Truth.of(table.panel, cutoffs, horizon, predictor.seasons_of(table, plain), total)
         figures["total actuals" if total else "step actuals"] = (~np.isnan(truth.actuals)).sum()
         for name, quantiles in variants.items():
-            found = score(truth, quantiles, DECILES, DECILES).query("segment == 'all'").set_index("metric")["value"]
+            found = (
+                score(truth, quantiles, DECILES, DECILES[::4] if total else DECILES)
+                .query("segment == 'all'")
+                .set_index("metric")["value"]
+            )
             figures |= {
                 f"{name} SQL": found["SQL"],
                 f"{name} MASE": found["MASE"],

@@ -26,6 +26,7 @@ def private_folders(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)  # or subprocesses would share an earlier test's service
 
 
 @pytest.fixture(scope="session")

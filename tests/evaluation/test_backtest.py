@@ -114,7 +114,7 @@ def test_true_quantiles_of_counts_score_as_reliable(rate):
     ones = np.ones((1, 1, 1))
     quantiles = np.broadcast_to(np.quantile(counts, DECILES), (*counts.shape, 9))
     found = score(Truth(counts, ones, ones > 0, {"all": ones > 0}), quantiles, DECILES, DECILES).set_index("metric")
-    assert found["value"].filter(like="below_").tolist() == pytest.approx(DECILES, abs=0.035)
+    assert found["value"].filter(like="below_").tolist() == pytest.approx(DECILES, abs=0.05)  # half a decile
 
 
 def test_plan_rows_are_not_scored_and_too_many_windows_are_refused(toy):

@@ -67,7 +67,7 @@ def test_an_actual_tied_with_many_quantiles_is_spread_over_their_levels():
 @pytest.mark.parametrize("total", [False, True])
 def test_calibration_mends_the_coverage_of_a_model_that_is_wrong(toy, total):
     table = sales(120, ids=range(800))
-    table["target"] = np.random.default_rng(0).gamma(3, 10, len(table)) + table["timestamp"].dt.dayofyear
+    table["target"] = np.random.default_rng(0).gamma(3, 10, len(table)) + table["timestamp"].dt.day_of_year
     past, future = table[table["timestamp"] < "2024-04-25"], table[table["timestamp"] >= "2024-04-25"]
     actuals = (future.groupby("id")["target"].sum() if total else future["target"]).to_numpy()
     raw, calibrated = (

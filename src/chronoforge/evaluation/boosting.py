@@ -112,7 +112,7 @@ class _Features:
         if timeline.clock.is_steps:
             return [(ticks % self.season).reshape(steps.shape)]
         when = pd.DatetimeIndex(timeline.clock.wall(ticks).view("M8[us]"))
-        parts = (when.hour * 60 + when.minute, when.dayofweek, when.day, when.dayofyear)
+        parts = (when.hour * 60 + when.minute, when.day_of_week, when.day, when.day_of_year)
         return [part.to_numpy().reshape(steps.shape) for part in parts]
 
 

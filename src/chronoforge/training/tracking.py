@@ -67,7 +67,7 @@ class Tracker:
 
         self.run = wandb.init(
             id=self.run_id,
-            dir=self.folder,
+            dir=self.folder.resolve(),  # its service may have another working directory
             mode=mode,
             resume="allow" if mode == "online" else None,
             reinit="create_new",

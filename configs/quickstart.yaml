@@ -6,15 +6,16 @@ model:
 data:
   context: 512
   min_context: 48
+  min_horizon: 32
   horizon: 48
-  first_stage: {share: 0.7, context: 160, horizon: 32}
-  kinds: {univariate: 0.75, cross_learning: 0.04, multivariate: 0.04, covariate: 0.17}
+  first_stage: {share: 0.8, context: 160, horizon: 32}
+  kinds: {univariate: 0.8, cross_learning: 0.04, multivariate: 0.04, covariate: 0.12}
   sources:
     # Minutes are only enough to learn seasons from data that is full of them.
     - {synthetic: trend_season, weight: 0.6}
-    - {synthetic: mixed, weight: 0.3}
-    - {package: m1, weight: 0.1, mixup: 0.5, allow_benchmark: true}
+    - {synthetic: mixed, weight: 0.25}
+    - {package: m1, weight: 0.15, mixup: 0.5, allow_benchmark: true}
 train:
-  steps: 2300
+  steps: 2150
   batch_tokens: 4096
   checkpoint_every: 1000

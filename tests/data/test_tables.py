@@ -195,3 +195,23 @@ def test_parquet_and_frames_read_as_csv_does():
     as_dates = CLEAN.assign(timestamp=CLEAN["timestamp"].dt.date, id=CLEAN["id"].astype("category"))
     for data in (Path("data.parquet"), as_dates, CLEAN.set_index(["id", "timestamp"])):
         assert read(data).panel.values.tolist() == CLEAN["target"].tolist()
+
+
+def test_a_declared_frequency_lets_times_wobble():
+    local_midnights = pd.date_range("2024-03-20", periods=30, tz="Europe/Berlin").tz_convert(None)
+    with pytest.raises(InputError, match="--freq"):
+        read(frame(local_midnights))
+    table = read(frame(local_midnights), freq="D")
+    assert (table.panel.values.tolist(), table.show(0, 30)) == ([day + 0.5 for day in range(30)], "2024-04-18 22:00:00")
+
+
+def test_scattered_dates_are_daily_but_an_unknown_calendar_is_refused():
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 3, 14, 16, 45, 52], "D")
+    assert read(frame(days, np.ones(6)), absent="zero").panel.lengths.tolist() == [53]
+    with pytest.raises(InputError, match="--freq"):
+        read(frame(pd.date_range("2024-01-01", periods=30, freq="SMS")))
+
+
+def test_weekends_are_zeros_where_absent_rows_are():
+    table = read(frame(pd.bdate_range("2024-01-01", periods=15), np.ones(15)), absent="zero")
+    assert table.panel.values.tolist() == ([1] * 5 + [0] * 2) * 2 + [1] * 5

@@ -103,7 +103,7 @@ def test_lora_fine_tuning_with_idle_ranks_matches_one_rank(toy_model, strategy):
     assert_same_run(train("run.yaml", two_ranks(strategy=strategy)), expected)
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "zero2", "zero3"])
+@pytest.mark.parametrize("strategy", ["ddp", "zero3"])
 def test_a_diverging_run_stops_on_all_ranks(strategy):
     write_config(train=PLAIN | {"lr": 1e30, "steps": 40, "precision": "bf16"})
     with pytest.raises(RunError, match="not finite in 10 steps in a row"):

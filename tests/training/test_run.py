@@ -190,7 +190,14 @@ def test_a_run_of_non_finite_gradients_stops_the_job(monkeypatch):
     with pytest.raises(RunError, match="not finite in 10 steps in a row"):
         train(write_config())
     assert not Path("runs/run/model").exists()
+    assert os.listdir("runs/run/checkpoints") == ["step-00000005"]
     assert Forecaster.load("runs/run").predict(sales(), 3)["mean"].notna().all()
+
+
+def test_a_model_that_diverged_at_the_end_is_not_saved():
+    with pytest.raises(RunError, match="validation loss at step 4 is not finite"):
+        train(write_config(train={"steps": 4, "lr": 1e30}))
+    assert not Path("runs/run/model").exists()
 
 
 def test_infinite_values_in_the_data_are_missing_values():

@@ -117,3 +117,11 @@ def test_dry_run_prints_the_script_and_changes_nothing(capsys):
 def test_submit_checks_before_queueing(capsys, arguments, message):
     assert main(["submit", write_config(), "--nodes", "1", "--dry-run", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("limit", "seconds"), [("3", 60), ("1:30", 30), ("00:06:00", 120), ("0-2", 180), ("2:00:00", 180)]
+)
+def test_a_short_job_is_warned_later(capsys, limit, seconds):
+    assert main(["submit", write_config(), "--nodes", "1", "--time", limit, "--dry-run"]) == 0
+    assert f"--signal=USR1@{seconds}\n" in capsys.readouterr().out

@@ -54,5 +54,6 @@ class Notices:
         for name, labels in self.new_labels.items():
             if labels:
                 notice(
-                    f"{name!r} takes {listing(sorted(labels))} in the future, unseen in a series' history and so given no effect."
+                    f"{name!r} takes {listing(sorted(labels))} in the future, "
+                    "which is new to a series and so is given no effect."
                 )

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from chronoforge.config.loading import validated
 from chronoforge.config.schema import MAX_HORIZON, Horizon, Section, TableSpec
 
-_ROLES = ("targets", "known", "past")
+_TABLE_OPTIONS = [name for name in TableSpec.model_fields if name != "group_by"]  # only training groups series
 
 
 class Options(Section):
@@ -34,16 +34,30 @@ class Options(Section):
 def split_options(given: Mapping[str, Any], remembered: TableSpec | None) -> tuple[TableSpec, Options]:
     """Check keyword options, where None means not given. A fine-tuned model's roles fill in what is not."""
     given = {"targets" if name == "target" else name: value for name, value in given.items() if value is not None}
-    columns = {name: given.pop(name) for name in TableSpec.model_fields if name in given}
+    columns = {name: given.pop(name) for name in _TABLE_OPTIONS if name in given}
     if remembered:
-        stated = validated(TableSpec, {name: columns[name] for name in _ROLES if name in columns}, "options")
-        taken = {*(stated.targets or []), *stated.known, *stated.past}
-        defaults = remembered.model_dump(exclude={"id"} if remembered.id in ([], ["id"]) else None)
-        for role in _ROLES:
-            defaults[role] = [name for name in defaults[role] or [] if name not in taken] or (
-                None if role == "targets" else []
-            )
-        covariates = [*stated.known, *stated.past, *(n for r in _ROLES[1:] if r not in columns for n in defaults[r])]
-        defaults["categorical"] = [name for name in remembered.categorical if name in covariates]
-        columns = defaults | columns
+        columns = _defaults(remembered, columns) | columns
     return validated(TableSpec, columns, "options"), validated(Options, given, "options")
+
+
+def _defaults(remembered: TableSpec, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What is remembered, less the columns that have been given another role."""
+    stated = validated(
+        TableSpec, {role: given[role] for role in ("targets", "known", "past") if role in given}, "options"
+    )
+    taken = {*(stated.targets or []), *stated.known, *stated.past}
+
+    def free(names: list[str] | None) -> list[str]:
+        return [name for name in names or [] if name not in taken]
+
+    known = stated.known if "known" in given else free(remembered.known)
+    past = stated.past if "past" in given else free(remembered.past)
+    return {
+        "id": None if remembered.id in ([], ["id"]) else remembered.id,
+        "time": remembered.time,
+        "absent": remembered.absent,
+        "targets": free(remembered.targets) or None,
+        "known": known,
+        "past": past,
+        "categorical": [name for name in remembered.categorical if name in known + past],
+    }

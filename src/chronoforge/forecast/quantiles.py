@@ -61,7 +61,7 @@ def at_scores(quantiles: np.ndarray, levels: np.ndarray, scores: np.ndarray) -> 
 
 
 def score_of(quantiles: np.ndarray, levels: np.ndarray, actuals: np.ndarray, tiebreak: np.ndarray) -> np.ndarray:
-    """The inverse of `at_scores`. An actual that several quantiles equal is placed among them by `tiebreak` (0 to 1)."""
+    """The inverse of `at_scores`. An actual equal to several quantiles is placed among them by `tiebreak` (0 to 1)."""
     knots = ndtri(levels)
     under, reached = (quantiles < actuals[..., None]).sum(axis=-1), (quantiles <= actuals[..., None]).sum(axis=-1)
     below = under.clip(1, len(knots) - 1) - 1

@@ -13,6 +13,7 @@ from chronoforge.config.schema import Architecture
 from chronoforge.model.layers import Projection, take
 
 SMALL_ATTENTION = 2**24  # multiplications in Q K^T
+SHORT_ROW = 96  # tokens
 
 
 class Rotation(NamedTuple):
@@ -37,7 +38,7 @@ class Attention(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         inner = architecture.heads * architecture.head_dim
-        self.heads, self.scale = architecture.heads, architecture.head_dim**-0.5
+        self.inner, self.heads, self.scale = inner, architecture.heads, architecture.head_dim**-0.5
         self.q = Projection(architecture.width, inner)
         self.k = Projection(architecture.width, inner)
         self.v = Projection(architecture.width, inner)
@@ -45,25 +46,33 @@ class Attention(nn.Module):
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, buckets: Sequence[tuple[int, int, int]]) -> Tensor:
         """Attend within contiguous sets of tokens. A bucket is (sets, queries in each, keys in each)."""
+        dtype, slow_bf16 = v.dtype, v.is_cpu and v.dtype == torch.bfloat16
+        small = [slow_bf16 and self._is_small(*bucket) for bucket in buckets]
+        if all(small):
+            q, k, v = q.float(), k.float(), v.float()
+        q, k, v = (x.unflatten(1, (self.heads, -1)) for x in (q, k, v))
         queries = q.split([sets * size for sets, size, _ in buckets])
         keys, values = (x.split([sets * size for sets, _, size in buckets]) for x in (k, v))
-        mixed = [
-            self._attend_bucket(sets, *parts)
-            for (sets, _, _), *parts in zip(buckets, queries, keys, values, strict=True)
-        ]
-        return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
+        mixed = []
+        for (sets, _, _), in_fp32, *parts in zip(buckets, small, queries, keys, values, strict=True):
+            parts = [x.unflatten(0, (sets, -1)).transpose(1, 2) for x in parts]  # (set, head, token, dim)
+            result = self._attend_bucket(*(x.float() if in_fp32 else x for x in parts))
+            mixed.append(result.to(v.dtype).transpose(1, 2).flatten(0, 1))
+        return rearrange(mixed[0] if len(mixed) == 1 else torch.cat(mixed), "token head dim -> token (head dim)").to(
+            dtype
+        )
 
-    def _attend_bucket(self, sets: int, *parts: Tensor) -> Tensor:
-        q, k, v = (x.view(sets, len(x) // sets, self.heads, -1).transpose(1, 2) for x in parts)
-        if not (v.is_cpu and v.dtype == torch.bfloat16):
-            mixed = F.scaled_dot_product_attention(q, k, v, scale=self.scale)
-        elif q.numel() * k.shape[2] < SMALL_ATTENTION:
-            # In bfloat16 each new shape is compiled first, which outlasts a small bucket's whole work.
-            mixed = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), scale=self.scale).to(v.dtype)
-        else:
+    def _is_small(self, sets: int, queries: int, keys: int) -> bool:
+        """In bfloat16 a CPU compiles each new shape first, which outlasts a small bucket's whole work in float32."""
+        if torch.is_grad_enabled():
+            return sets * queries * keys * self.inner < SMALL_ATTENTION
+        return keys < SHORT_ROW  # a forecast's rounding must not depend on how many rows run beside it
+
+    def _attend_bucket(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if v.is_cpu and v.dtype == torch.bfloat16 and torch.is_grad_enabled():
             # torch's fused CPU kernel has a bfloat16 backward pass several times slower than this.
-            mixed = (q @ k.mT).mul_(self.scale).softmax(-1) @ v
-        return rearrange(mixed, "set head token dim -> (set token) (head dim)")
+            return (q @ k.mT).mul_(self.scale).softmax(-1) @ v
+        return F.scaled_dot_product_attention(q, k, v, scale=self.scale)
 
 
 class TimeAttention(Attention):

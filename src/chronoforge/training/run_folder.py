@@ -59,6 +59,7 @@ class RunFolder:
                 remove(newer)
         if (self.path / MODEL).exists():
             steps = self._stored_config().train.steps
+            remove(self.path / f"model-{steps}-steps")  # the same model, if an earlier attempt got this far
             (self.path / MODEL).rename(self.path / f"model-{steps}-steps")
             notice(f"extending {self.path}; its finished model is kept as model-{steps}-steps.")
         write_text(self.path / RECORD, start.record.model_dump_json(indent=1))

@@ -80,7 +80,7 @@ def batch_script(config: Config, arguments: Sequence[str], job: Job, tasks: int)
         "chdir": Path.cwd(),
         "output": f"{str(folder).replace('%', '%%')}/slurm-%j.log",
         "open-mode": "append",
-        "signal": f"USR1@{WARNING_SECONDS}",
+        "signal": f"USR1@{_warning_seconds(job.time)}",
     }
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
     program = ["chronoforge"] if job.image else [sys.executable, "-P", "-m", "chronoforge"]
@@ -95,6 +95,14 @@ def batch_script(config: Config, arguments: Sequence[str], job: Job, tasks: int)
             "jobs inherit this shell's environment, and `wandb login` works across a shared home."
         )
     return script
+
+
+def _warning_seconds(limit: str | None) -> int:
+    """A short job must get to train before it is warned. Slurm reads M, M:S, H:M:S, and D-H with :M and :S."""
+    match = re.fullmatch(r"(?:0+-)?(?:(0+):(?=\d+:))?(\d+)(?::(\d+))?", limit or "")
+    if not match or ("-" in match[0] and not match[1]):
+        return WARNING_SECONDS
+    return min(WARNING_SECONDS, (60 * int(match[2]) + int(match[3] or 0)) // 3) or WARNING_SECONDS
 
 
 def _directive(flag: str) -> str:

@@ -21,6 +21,7 @@ from chronoforge.training.validation import validate
 
 MAX_SKIPPED_IN_A_ROW = 10
 FLUSH_STEPS = 10
+_DIVERGED = "The checkpoints are intact. Start another run.dir with a lower train.lr or with train.precision=fp32."
 
 
 class Supervisor(lightning.Callback):
@@ -62,7 +63,8 @@ class Supervisor(lightning.Callback):
         self.reports.add(row)
 
         trainer.should_stop = progress.is_done(train) or bool(self.stop_signal)
-        saving = trainer.should_stop or progress.step % train.checkpoint_every == 0
+        # Weights that give no finite gradient must not push the good checkpoints out.
+        saving = trainer.should_stop or (progress.step % train.checkpoint_every == 0 and not progress.skipped_in_a_row)
         if saving or progress.step % FLUSH_STEPS == 0:
             self.world.together(lambda: self.reports.flush(to_disk=saving))
         if saving:
@@ -94,16 +96,17 @@ class Supervisor(lightning.Callback):
 
     def _count_skipped(self, gradient_norm: float) -> None:
         self.progress.skipped_in_a_row = 0 if math.isfinite(gradient_norm) else self.progress.skipped_in_a_row + 1
-        if self.progress.skipped_in_a_row >= min(MAX_SKIPPED_IN_A_ROW, max(self.train.steps - 1, 1)):
+        if self.progress.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
             raise RunError(
                 f"The gradient was not finite in {self.progress.skipped_in_a_row} steps in a row, up to step "
-                f"{self.progress.step}. Those steps were skipped and the checkpoints are intact. "
-                "Start another run.dir with a lower train.lr or with train.precision=fp32."
+                f"{self.progress.step}. {_DIVERGED}"
             )
 
     def _validate(self, final: bool) -> dict[str, float]:
         scores, draw = validate(self.module, self.data)
         progress = self.progress
+        if not math.isfinite(scores["val/loss"]) and ((final and not self.config.fine_tuning) or not progress.step):
+            raise RunError(f"The validation loss at step {progress.step} is not finite. {_DIVERGED}")
         self.reports.add_figure(progress.step, draw, final)
         if self.config.fine_tuning:
             progress.first = progress.first or scores

@@ -115,7 +115,8 @@ class Tracker:
 
                 artifact = wandb.Artifact(f"model-{self.run.id}", type="model")
                 # The folder never changes, so W&B need not keep copies of it.
-                artifact.add_dir(str(folder.resolve()), skip_cache=True, policy="immutable")
+                for file in folder.resolve().iterdir():
+                    artifact.add_file(str(file), skip_cache=True, policy="immutable")
                 self.run.log_artifact(artifact)
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from chronoforge.config.schema import TableSpec
 from chronoforge.data.panel import Runs
 from chronoforge.data.tables.timeline import (
     BUSINESS_DAY,
@@ -39,16 +40,17 @@ class _Spacing:
 
 
 def infer_timeline(
-    ticks: np.ndarray, runs: Runs, clock: Clock, freq: str | None, name: Callable[[int], str], origin: str
+    ticks: np.ndarray, runs: Runs, clock: Clock, spec: TableSpec, name: Callable[[int], str], origin: str
 ) -> Timeline:
     """`ticks` are sorted within each series, without repeats. `name` describes a series in messages."""
-    fixed = _Spacing(ticks, runs)
+    fixed, freq = _Spacing(ticks, runs), spec.freq
     smallest = runs.reduce(np.minimum, np.where(fixed.gaps > 0, fixed.gaps, _NO_GAP))
     coarse = (smallest >= SHORTEST_MONTH) & (not clock.is_steps)
     month_step, month_adjacent, day, same_day = _months(ticks, runs, coarse)
 
     if freq is None:
-        weekdays = (fixed.step % DAY == 0) & (not clock.is_steps)
+        # Where absent rows are zeros, so are weekends.
+        weekdays = (fixed.step % DAY == 0) & (not clock.is_steps and spec.absent != "zero")
         if weekdays.any():
             weekdays &= runs.count(is_weekend(ticks)) == 0
         daily = (fixed.step == DAY) & (not clock.is_steps)
@@ -80,9 +82,10 @@ def infer_timeline(
             raise InputError(f"{origin}: cannot use the frequency {freq!r}. Use, for example, {usable}.")
         unit, step = np.full(len(day), declared.unit), np.full(len(day), declared.step)
 
-    last = ticks[runs.last]
-    day = np.where(coarse, day, _day_numbers(last))
-    return Timeline(clock, unit, step, ordinals(ticks[runs.first], unit), day, last % DAY)
+    first, last = ordinals(ticks[runs.first], unit), ticks[runs.last]
+    # Under a declared frequency times may wobble, and the future follows on from the last one.
+    first = np.where(unit == FIXED, last - (last - first + step // 2) // step * step, first)
+    return Timeline(clock, unit, step, first, np.where(coarse, day, _day_numbers(last)), last % DAY)
 
 
 def _day_numbers(ticks: np.ndarray) -> np.ndarray:
@@ -128,9 +131,11 @@ def _refuse_irregular(ticks: np.ndarray, unit: int, step: int, adjacent: int, cl
     if len(gaps) >= ENOUGH_GAPS and stray.any() and (gaps == usual).mean() >= 0.6:
         raise InputError(
             f"{where} has a row every {Frequency(unit, usual).describe(clock.is_steps)}, but "
-            f"{clock.show(ticks[stray.argmax()])} is off that grid. Correct that time, or declare a finer --freq."
+            f"{clock.show(ticks[stray.argmax()])} is off that grid. Correct that time, or declare --freq."
         )
-    if not adjacent or (step < DAY and unit == FIXED and not clock.is_steps and usual > 10 * step):
+    # Dates scattered at random are a slow seller's; nearly even ones follow a calendar that we do not know.
+    scattered = unit == FIXED and step == DAY and (np.abs(gaps - usual) <= usual / 4).mean() < 0.7
+    if not (adjacent or scattered) or (step < DAY and unit == FIXED and not clock.is_steps and usual > 10 * step):
         raise InputError(
             f"{where} has unevenly spaced times ({listing([clock.show(tick) for tick in ticks[:4]])}), which show no "
             "frequency. Declare it with --freq (a source's `freq`), or put the rows on a regular grid."

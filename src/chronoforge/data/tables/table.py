@@ -80,7 +80,7 @@ def lay_out(cells: Cells, spec: TableSpec) -> Table:
 
     series, ticks = ids.codes[order], distinct_ticks[times.codes[order]]
     runs = Runs(np.bincount(series))
-    timeline = infer_timeline(ticks, runs, clock, spec.freq, name, origin)
+    timeline = infer_timeline(ticks, runs, clock, spec, name, origin)
     steps, on_grid = timeline.steps(series, ticks)
     on_grid[1:] &= (np.diff(steps) > 0) | (np.diff(series) > 0)
     if not on_grid.all():
@@ -178,7 +178,7 @@ def _settle_absent_rows(table: Table, column: Column, numbers: np.ndarray, runs:
         suspect = whole & (least > 0) & (absent >= 3) & ((share >= 0.25) | ((share >= 0.05) & (least <= 2)))
         if suspect.any():
             raise InputError(
-                f"{table.origin}: {column.name!r} of {table.names(np.flatnonzero(suspect))} is a count with many absent "
-                "rows and no zero, as when an export leaves out the days without a sale. Say what an absent row "
-                "means with --absent zero or --absent missing (a source's `absent`)."
+                f"{table.origin}: {column.name!r} of {table.names(np.flatnonzero(suspect))} is a count with many "
+                "absent rows and no zero, as when an export leaves out the days without a sale. Say what an absent "
+                "row means with --absent zero or --absent missing (a source's `absent`)."
             )

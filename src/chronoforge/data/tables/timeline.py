@@ -124,10 +124,10 @@ class Timeline:
         return ticks
 
     def steps(self, series: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The step that each time falls in, and whether it lies on the grid."""
-        unit = self.unit[series]
-        steps, rest = np.divmod(ordinals(ticks, unit) - self.first[series], self.step[series])
-        on_grid = rest == 0
+        """The step that each time falls in, and whether it lies on the grid, to within a seventh of a step."""
+        unit, slack = self.unit[series], np.where(self.unit == FIXED, self.step // 7, 0)[series]
+        steps, rest = np.divmod(ordinals(ticks, unit) - self.first[series] + slack, self.step[series])
+        on_grid = rest <= 2 * slack
         if (business := unit == BUSINESS_DAY).any():
             on_grid &= ~(business & is_weekend(ticks))
         return steps, on_grid

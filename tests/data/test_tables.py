@@ -107,6 +107,10 @@ def test_an_ambiguous_or_broken_file_gets_a_message_naming_the_cause(text, spec,
 
 
 def test_options_settle_what_is_ambiguous():
+    serial = "timestamp,target\n45292,1\n45293,2\n"
+    with pytest.raises(InputError, match="serial date or a step number"):
+        read(serial)
+    assert [read(serial, date_format=way).show(0, 2) for way in ("spreadsheet", "steps")] == ["2024-01-03", "45294"]
     table = read("timestamp;target\n01/02/2024;1,234\n01/03/2024;2,345\n", date_format="%d/%m/%Y", decimal=",")
     assert table.panel.values.tolist() == [1.234, 2.345]
     assert str(times(table, ahead=1)[-1].date()) == "2024-04-01"

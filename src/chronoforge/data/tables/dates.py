@@ -22,6 +22,7 @@ _LAYOUTS = [
         for layout in (f"%d {month} {year}", f"{month} %d {year}", f"{month} {year}")
     ),
 ]
+_SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 _REMEDY = "Write dates like 2024-01-31, or give --date-format (a source's `date_format`), such as %d/%m/%Y."
 
 
@@ -57,7 +58,10 @@ def as_times(column: pa.ChunkedArray, where: str, date_format: str | None, like:
             )
         return _ticks(parsed)
 
-    if date_format:
+    if date_format == "spreadsheet":
+        days = pd.to_numeric(texts, errors="coerce").astype(float).where(lambda days: days.between(1, 100_000))
+        return Times(codes, checked(pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s")))
+    if date_format and date_format != "steps":
         try:
             parsed = pd.to_datetime(texts, format=date_format, errors="coerce", utc=True)
         except ValueError as error:
@@ -66,7 +70,12 @@ def as_times(column: pa.ChunkedArray, where: str, date_format: str | None, like:
 
     if texts.str.fullmatch(r"-?\d{1,18}(?:\.0+)?").all():
         numbers = texts.str.replace(r"\.0+$", "", regex=True)
-        layout = like.layout if like else _compact_layout(numbers.astype("int64").to_numpy())
+        layout = None if date_format else like.layout if like else _compact_layout(numbers.astype("int64").to_numpy())
+        if not (date_format or like) and numbers.astype("int64").between(*_SPREADSHEET_DAYS).all():
+            raise InputError(
+                f"{where}: {texts[0]!r} could be a spreadsheet's serial date or a step number. Say which with "
+                "--date-format spreadsheet or --date-format steps (a source's `date_format`)."
+            )
         if layout is None:
             return Times(codes, numbers.astype("int64").to_numpy(), is_steps=True)
         monday = "1" if "%V" in layout else ""

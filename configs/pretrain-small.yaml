@@ -33,6 +33,7 @@ data:
 train:
   steps: 200000
   batch_tokens: 32768
+  lr: 0.001
   warmup_steps: 1000
   decay_share: 0.4
   checkpoint_every: 2000

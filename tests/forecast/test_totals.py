@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import ndtr, ndtri
 
 from chronoforge.config.schema import QUANTILES
+from chronoforge.forecast.calibration import time_tiers
 from chronoforge.forecast.quantiles import at_scores, score_of
 from chronoforge.forecast.totals import error_correlation, total_quantiles
 
@@ -38,7 +39,10 @@ def test_the_total_of_independent_days_is_not_a_sum_of_quantiles(published_forec
     table = sales(400).assign(target=rng.gamma(2, 35, 400))
     total = published_forecaster.predict(table, 14, total=True)
     expected = np.quantile(rng.gamma(2, 35, (10_000, 14)).sum(axis=1), [0.1, 0.5, 0.9])
-    np.testing.assert_allclose(total[["0.1", "0.5", "0.9"]].to_numpy()[0], expected, rtol=0.1)
+    # The level is the network's estimate; the spread around it is ours. Summed daily P10s would be 0.3 of the median.
+    low, median, high = total[["0.1", "0.5", "0.9"]].to_numpy()[0]
+    np.testing.assert_allclose([low / median, high / median], expected[::2] / expected[1], rtol=0.1)
+    assert total["mean"][0] == pytest.approx(published_forecaster.predict(table, 14)["mean"].sum(), rel=0.03)
 
 
 @pytest.mark.parametrize("calibrate", [False, True])
@@ -76,3 +80,14 @@ def test_calibration_mends_the_coverage_of_a_model_that_is_wrong(toy, total):
     )
     assert (actuals[:, None] < raw).mean(axis=0) != pytest.approx([0.1, 0.9], abs=0.06)
     assert (actuals[:, None] < calibrated).mean(axis=0) == pytest.approx([0.1, 0.9], abs=0.03)
+
+
+@given(st.lists(st.integers(-50, 50), min_size=1), st.integers(1, 6))
+def test_tiers_never_lie_after_their_cutoffs(cutoffs, most):
+    tiers = time_tiers(np.array(cutoffs), most)
+    assert (tiers <= cutoffs).all()
+    assert len(set(tiers)) == min(most, len(set(cutoffs)))
+
+
+def test_a_few_discontinued_series_do_not_age_the_tiers_of_the_rest():
+    assert time_tiers(np.array([1, 2, 5, 6, *[90, 100] * 50]), 3)[-2:].tolist() == [90, 100]

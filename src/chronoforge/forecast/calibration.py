@@ -17,10 +17,14 @@ MIN_HISTORY, MAX_TIERS = 8, 64
 
 def time_tiers(cutoffs: np.ndarray, most: int) -> np.ndarray:
     """Round each cutoff down to one of a few, so that one fit on earlier data can serve several."""
-    starts = np.unique(cutoffs)
-    if len(starts) > most:
-        starts = np.unique(np.sort(cutoffs)[np.arange(most) * len(cutoffs) // most])
-    return starts[np.searchsorted(starts, cutoffs, side="right") - 1]
+    times, position, counts = np.unique(cutoffs, return_inverse=True, return_counts=True)
+    from_here, rounded = np.cumsum(counts[::-1])[::-1], np.full_like(times, times[0])
+    for _ in range(min(most, len(times)) - 1):
+        # Add the tier that brings the most cutoffs furthest forward.
+        ends = np.searchsorted(rounded, rounded, side="right")
+        best = np.argmax((times - rounded).astype(float) * (from_here - np.append(from_here, 0)[ends]))
+        rounded[best : ends[best]] = times[best]
+    return rounded[position]
 
 
 class Calibration:

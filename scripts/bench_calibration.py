@@ -17,6 +17,7 @@ import pandas as pd
 
 from chronoforge import Forecaster
 from chronoforge.config.schema import TableSpec
+from chronoforge.data.grouping import alone
 from chronoforge.data.tables.table import Table, read_table
 from chronoforge.data.windows import build_windows
 from chronoforge.evaluation.metrics import Truth, score
@@ -51,9 +52,11 @@ def measure(model: Forecaster, folder: Path, spec: dict, compare_totals: bool) -
     # Every variant below starts from the same passes through the network, so each is made once.
     @cache
     def chunks(origins: tuple[int, ...]) -> list:
-        return list(forecast_chunks(model.network, table.panel, np.array(origins), horizon, CONTEXT, True))
+        return list(forecast_chunks(model.network, table.panel, alone(np.array(origins)), horizon, CONTEXT, True))
 
-    def floored(network, panel, origins, horizon, context, allow_negative):
+    def floored(network, panel, members, horizon, context, allow_negative):
+        origins = np.zeros_like(panel.lengths)
+        origins[members.series] = members.origins
         for chunk in chunks(tuple(origins)):
             floors = sales_floors(chunk.block[:, : chunk.floors.shape[1], : chunk.history], allow_negative)
             yield replace(chunk, floors=floors, quantiles=np.maximum(chunk.quantiles, floors[..., None, None]))

@@ -8,7 +8,7 @@ import pytest
 import torch
 import yaml
 
-from chronoforge.config.schema import Architecture
+from chronoforge.config.architecture import Architecture
 from chronoforge.model.network import Network
 
 TOY = Architecture(width=32, feed_forward=64, blocks=2, heads=2, head_dim=12, patch_size=8, context=512, time_scale=512)

@@ -7,12 +7,14 @@ from chronoforge.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from chronoforge.api import train
+    from chronoforge.evaluation.ablation import ablate
     from chronoforge.evaluation.backtest import backtest
     from chronoforge.forecast.forecaster import Forecaster
 
-__all__ = ["Forecaster", "InputError", "RunError", "backtest", "train"]
+__all__ = ["Forecaster", "InputError", "RunError", "ablate", "backtest", "train"]
 _LAZY = {
     "Forecaster": "chronoforge.forecast.forecaster",
+    "ablate": "chronoforge.evaluation.ablation",
     "backtest": "chronoforge.evaluation.backtest",
     "train": "chronoforge.api",
 }

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chronoforge.config.schema import KINDS, Architecture, Kind
+from chronoforge.config.architecture import KINDS, Architecture, Kind
 
 FLAT_SCALE = 1e-5  # the format's stand-in for a standard deviation of zero
 LABEL_LIMIT = 74.0  # standard deviations, or 5 after asinh: bounds what one wild window adds to the loss

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from chronoforge import InputError
 from chronoforge.batch import pack
+from chronoforge.config.architecture import KINDS
 from chronoforge.config.loading import load_config
-from chronoforge.config.schema import KINDS
 from chronoforge.data.corpus.competitions import m1_panel, m3_monthly_panel
 from chronoforge.data.corpus.preparing import mention_left_out, open_sampler, prepare_sources
 from chronoforge.data.panel import Column
@@ -159,3 +159,22 @@ def test_m1_shares_no_values_with_the_scored_m3_series():
     assert len(m1.lengths) > 800
     assert len(m3.lengths) == 1428
     assert not shapes(m1) & shapes(m3)
+
+
+def test_retrieved_neighbours_and_aligned_examples_show_nothing_after_the_origin(clock_table):
+    source = {"path": "clock.parquet", "similar": 2, "examples": 2, "aligned": True, "season": 7}
+    sampler = make_sampler(sources=[source], kinds=None, augment=False, train={"batch_tokens": 2048})
+    companions = examples = 0
+    for part in built(sampler, range(5)):
+        for group in np.unique(part.groups):
+            rows = part.select(part.groups == group)
+            series, days = np.divmod(rows.values, 1000)
+            assert rows.scored.tolist() == [True] + [False] * (len(days) - 1)
+            last = days[:, rows.history - 1]
+            seen = ~rows.known & ~np.isnan(last)
+            assert (last[seen] == last[0]).all()
+            assert len(set(series[seen, rows.history - 1])) == seen.sum()
+            assert ((last[0] - last[rows.known]) % 7 == 0).all()
+            assert (days[rows.known] <= last[0]).all(where=~np.isnan(days[rows.known]))
+            companions, examples = companions + seen.sum() - 1, examples + rows.known.sum()
+    assert min(companions, examples) > 20

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from numpy.random import default_rng
 
 from chronoforge.batch import Windows
-from chronoforge.config.schema import KINDS, Source
+from chronoforge.config.architecture import KINDS
+from chronoforge.config.schema import Source
 from chronoforge.data.augment import augment, mix_up
 from chronoforge.data.draws import Request
 from chronoforge.data.synthetic.families import FAMILIES, stationary_draw

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 from chronoforge import InputError
+from chronoforge.checkpoint.folder import Notes
 from chronoforge.config.schema import TableSpec
 from chronoforge.forecast import engine
 from chronoforge.forecast.options import split_options
@@ -209,11 +210,13 @@ def test_hours_add_up_to_local_days_across_a_clock_change(toy):
 
 def test_options_take_the_place_of_remembered_roles():
     remembered = TableSpec(id=["sku"], time="day", targets=["units"], known=["promo", "event"], categorical=["event"])
-    assert split_options({"horizon": 1}, remembered)[0] == remembered
-    assert split_options({"horizon": 1, "past": "promo"}, remembered)[0] == remembered.but(
+    assert split_options({"horizon": 1}, Notes(columns=remembered))[0] == remembered
+    assert split_options({"horizon": 1, "past": "promo"}, Notes(columns=remembered))[0] == remembered.but(
         known=["event"], past=["promo"]
     )
-    assert split_options({"horizon": 1, "known": []}, remembered)[0] == remembered.but(known=[], categorical=[])
+    assert split_options({"horizon": 1, "known": []}, Notes(columns=remembered))[0] == remembered.but(
+        known=[], categorical=[]
+    )
 
 
 def test_a_plot_keeps_ids_as_text(toy):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import ndtr, ndtri
 
-from chronoforge.config.schema import QUANTILES
+from chronoforge.config.architecture import QUANTILES
 from chronoforge.forecast.calibration import time_tiers
 from chronoforge.forecast.quantiles import at_scores, score_of
 from chronoforge.forecast.totals import error_correlation, total_quantiles

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from chronoforge.batch import Scaling, Windows, pack
+from chronoforge.config.architecture import Architecture
 from chronoforge.config.loading import size_dimensions
-from chronoforge.config.schema import Architecture, Lora
 from chronoforge.forecast.inference import predict_windows
 from chronoforge.model.cost import forward_flops
 from chronoforge.model.layers import RMSNorm
@@ -167,7 +167,7 @@ def test_bf16_gradients_follow_fp32(part):
 
 def test_merged_adapters_forecast_as_the_adapted_network():
     network = random_network()
-    network.add_adapters(Lora(rank=2, alpha=6), seed=0)
+    network.add_adapters(rank=2, alpha=6, seed=0)
     for layer in network.projections().values():
         layer.up.data.normal_(std=0.02, generator=torch.Generator().manual_seed(0))
     merged = Network(TOY)

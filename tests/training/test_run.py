@@ -16,7 +16,7 @@ import yaml
 from helpers import COMMAND, ROOT, metrics, model_bytes, sales, wait_for, write_config
 
 from chronoforge import Forecaster, InputError, RunError, train
-from chronoforge.config.schema import KINDS
+from chronoforge.config.architecture import KINDS
 from chronoforge.errors import Interrupted
 from chronoforge.training import module, resolve, saving
 from chronoforge.training.supervisor import Supervisor

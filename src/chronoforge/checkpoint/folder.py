@@ -12,13 +12,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from chronoforge.config.architecture import WEIGHTED, Architecture
 from chronoforge.config.loading import validated
-from chronoforge.config.schema import Architecture, Section, SourceRecord, TableSpec
+from chronoforge.config.schema import Grouping, Section, SourceRecord, TableSpec
 from chronoforge.errors import InputError, listing
 from chronoforge.model.network import Network
 
 CONFIG, WEIGHTS, NOTES = "config.json", "model.safetensors", "chronoforge.json"
 NOTES_FORMAT = 1
+ROUTING = "group_routing"  # our own key in config.json, which other readers pass over
 
 _SIZE_FIELDS = {
     "width": "d_model",
@@ -61,6 +63,7 @@ class Notes(Section):
     init: str | None = None
     sources: list[SourceRecord] = []
     columns: TableSpec | None = None
+    grouping: Grouping | None = None
 
 
 def write_model(folder: Path, architecture: Architecture, weights: Mapping[str, Tensor], notes: Notes) -> None:
@@ -72,6 +75,8 @@ def write_model(folder: Path, architecture: Architecture, weights: Mapping[str, 
         elif name == "reg":  # row 0 is the unused padding token
             tensor = torch.stack([torch.zeros_like(tensor), tensor])
         tensors[_format_name(name)] = tensor.contiguous()
+    for name in _absent_tensors(architecture):  # zero scores give uniform weights
+        tensors[name] = torch.zeros(architecture.heads * architecture.head_dim, architecture.width)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CONFIG).write_text(json.dumps(_format_config(architecture), indent=2) + "\n")
     (folder / NOTES).write_text(notes.model_dump_json(indent=2) + "\n", encoding="utf-8")
@@ -87,6 +92,9 @@ def read_model(folder: Path) -> Network:
         raise InputError(f"Cannot read {folder / WEIGHTS} ({error}). Copy or download the model again.") from None
     if architecture.blocks > len(tensors):
         raise InputError(f"{folder / WEIGHTS} has too few tensors for the {architecture.blocks} blocks of {CONFIG}.")
+    for name in _absent_tensors(architecture):
+        if tensors.pop(name, torch.zeros(1)).any():
+            raise InputError(f"{folder / CONFIG} has a {ROUTING} without {name}, which is not zero. Remove that key.")
     with torch.device("meta"):
         network = Network(architecture)
     names = {_format_name(name): name for name in network.state_dict()}
@@ -116,6 +124,7 @@ def read_architecture(folder: Path) -> Architecture:
         raise InputError(f"{path}: feed_forward_proj must be relu and use_reg_token true, as in Chronos-2.")
     # What the format assumes for a key that is left out.
     settings = {"asinh": False, "output_patches": 1, "time_scale": chronos.get("context_length")}
+    settings["routing"] = config.get(ROUTING, ())
     for fields, section in ((_SIZE_FIELDS, config), (_CHRONOS_FIELDS, chronos)):
         settings |= {ours: section[theirs] for ours, theirs in fields.items() if section.get(theirs) is not None}
     return validated(Architecture, settings, str(path))
@@ -137,6 +146,11 @@ def _read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path} ({error}). Copy or download the model again.") from None
 
 
+def _absent_tensors(architecture: Architecture) -> list[str]:
+    unweighted = [block for block, mode in enumerate(architecture.modes) if mode not in WEIGHTED]
+    return [_format_name(f"blocks.{block}.group.{part}.weight") for block in unweighted for part in "qk"]
+
+
 def _format_name(name: str) -> str:
     if match := re.fullmatch(r"blocks\.(\d+)\.(\w+)\.(.+)", name):
         return f"encoder.block.{match[1]}.layer.{_BLOCK_PARTS[match[2]]}.{match[3]}"
@@ -154,6 +168,7 @@ def _format_config(architecture: Architecture) -> dict[str, Any]:
         "chronos_pipeline_class": "Chronos2Pipeline",
         "chronos_config": chronos,
         **{theirs: getattr(architecture, ours) for ours, theirs in _SIZE_FIELDS.items()},
+        **({ROUTING: architecture.routing} if architecture.routing else {}),
         "feed_forward_proj": "relu",
         "dense_act_fn": "relu",
         "is_gated_act": False,

@@ -38,12 +38,14 @@ def _parser() -> ArgumentParser:
 
     backtest = command(top, "backtest", commands.backtest, "score models and baselines on a table's last windows")
     _table(backtest)
-    backtest.add_argument("--windows", type=_positive, required=True, metavar="N", help="cutoffs, a horizon apart")
-    backtest.add_argument(
-        "--out", type=Path, required=True, metavar="DIR", help="for metrics, forecasts and the report"
-    )
+    _windows(backtest)
     backtest.add_argument("--compare", action="append", default=[], metavar="MODEL", help="a further model; repeats")
     backtest.add_argument("--wandb", metavar="PROJECT", help="also log the tables to this W&B project")
+
+    ablate = command(top, "ablate", commands.ablate, "measure what group attention adds on a table")
+    _table(ablate, every_option=False)
+    _windows(ablate)
+    ablate.add_argument("--no-sweep", dest="sweep", action="store_false", help="skip single blocks and prefixes")
 
     evaluate = command(top, "evaluate", commands.evaluate, "score a model on a fev task file")
     _model(evaluate)
@@ -77,16 +79,23 @@ def _model(parser: ArgumentParser) -> None:
     group.add_argument("--device", default="auto", help="auto, cpu or cuda:N")
 
 
-def _table(parser: ArgumentParser) -> None:
+def _windows(parser: ArgumentParser) -> None:
+    parser.add_argument("--windows", type=_positive, required=True, metavar="N", help="cutoffs, a horizon apart")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
+
+
+def _table(parser: ArgumentParser, every_option: bool = True) -> None:
     _model(parser)
     parser.add_argument("data", metavar="DATA", help="a long table, CSV or Parquet")
     parser.add_argument("--horizon", type=_positive, required=True, metavar="H", help="steps to forecast")
-    parser.add_argument("--quantiles", type=_levels, metavar="LEVELS", help="default: 0.1,0.5,0.9")
-    parser.add_argument("--total", action="store_true", help="forecast the sum over the horizon")
-    parser.add_argument("--calibrate", action="store_true", help="correct each quantile from recent errors")
-    parser.add_argument(
-        "--season", type=_positive, metavar="STEPS", help="for totals and scores (default: by frequency)"
-    )
+    if every_option:
+        parser.add_argument("--quantiles", type=_levels, metavar="LEVELS", help="default: 0.1,0.5,0.9")
+        parser.add_argument("--total", action="store_true", help="forecast the sum over the horizon")
+        parser.add_argument("--calibrate", action="store_true", help="correct each quantile from recent errors")
+        parser.add_argument(
+            "--routing", action="append", metavar="MODE[:BLOCKS]", help="of group attention, as in uniform:0-3; repeats"
+        )
+    parser.add_argument("--season", type=_positive, metavar="STEPS", help="steps in a season (default: by frequency)")
     parser.add_argument("--allow-negative", action="store_true", help="do not floor sales at zero")
 
     columns = parser.add_argument_group(
@@ -101,6 +110,16 @@ def _table(parser: ArgumentParser) -> None:
         "--categorical": "covariate whose numbers are labels",
     }.items():
         columns.add_argument(option, action="extend", type=_name, metavar="COLUMN", help=meaning)
+
+    grouping = parser.add_argument_group("grouping", "Without these, a series is grouped with its own columns only.")
+    grouping.add_argument(
+        "--group-by", action="extend", type=_name, metavar="COLUMN", help="group series that share its value; repeats"
+    )
+    grouping.add_argument("--together", action="store_true", default=None, help="group all series")
+    grouping.add_argument("--similar", type=int, metavar="K", help="add the K most alike series, within --group-by")
+    grouping.add_argument("--examples", type=int, metavar="K", help="add K earlier windows of the same series")
+    grouping.add_argument("--aligned", action="store_true", default=None, help="examples start at the same phase")
+    grouping.add_argument("--group-rows", type=_positive, metavar="N", help="split larger groups (default: 128)")
 
     reading = parser.add_argument_group("reading")
     reading.add_argument("--freq", help="the data's frequency, such as 15min, h, D, B, W or MS (default: inferred)")

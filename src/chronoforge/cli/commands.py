@@ -45,6 +45,18 @@ def backtest(
         log_tables(wandb, out, result.options.model_dump(), tables)
 
 
+def ablate(model: str, precision: str, device: str, out: Path, **options: Any) -> None:
+    _protect_inputs([out, out / "ablation.csv", out / "contributions.csv"], options)
+    if out.is_file():
+        raise InputError(f"--out {out} is a file. Name a folder.")
+    from chronoforge.evaluation import ablation, ablation_report
+    from chronoforge.forecast.forecaster import Forecaster
+
+    result = ablation.ablate(Forecaster.load(model, precision, device), **options)
+    ablation_report.write_results(result, out)
+    print(ablation_report.summary(result), f"Tables and plot: {out}", sep="\n")
+
+
 def evaluate(model: str, precision: str, device: str, tasks: Path, context: int | None, out: Path | None) -> None:
     from chronoforge.evaluation import fev_tasks
     from chronoforge.files import write_text

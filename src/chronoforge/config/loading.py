@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
-from chronoforge.config.schema import Architecture, Config
+from chronoforge.config.architecture import Architecture
+from chronoforge.config.schema import Config
 from chronoforge.errors import InputError, suggestion
 
 BUILT_IN = Path(__file__).parents[1] / "configs"
-Model = TypeVar("Model", bound=BaseModel)
+Model = TypeVar("Model")
 
 
 class _Loader(yaml.SafeLoader):
@@ -61,13 +62,13 @@ def scratch_architecture(config: Config) -> Architecture:
     settings = size_dimensions(config.model.size or "small") | config.model.dimensions
     settings["context"] = config.data.context
     settings["time_scale"] = max(1024, config.data.context)
-    architecture = validated(Architecture, settings, "model")
+    architecture = validated(Architecture, settings, "model").rerouted(config.model.routing)
     return architecture.but(output_patches=-(-config.data.horizon // architecture.patch_size))
 
 
 def validated(schema: type[Model], settings: Mapping[str, Any], origin: str) -> Model:
     try:
-        return schema.model_validate(settings)
+        return TypeAdapter(schema).validate_python(settings)
     except ValidationError as error:
         problems: dict[str, str] = {}
         for problem in error.errors():
@@ -150,7 +151,7 @@ def _assign(settings: Any, dotted_key: str, value: Any) -> None:
         raise InputError(f"Cannot set {dotted_key}: there is no such section or list entry.") from None
 
 
-def _describe(schema: type[BaseModel], key: str, problem: Mapping[str, Any]) -> str:
+def _describe(schema: type, key: str, problem: Mapping[str, Any]) -> str:
     if problem["type"] == "extra_forbidden":
         unnumbered = ".".join(part for part in key.split(".") if not part.isdigit())
         return f"unknown key {key}.{suggestion(unnumbered, _keys(schema), cutoff=0)}"

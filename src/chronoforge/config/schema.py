@@ -16,10 +16,7 @@ from pydantic import (
 
 MAX_CONTEXT = 65_536
 MAX_HORIZON = 20_000
-QUANTILES = (0.01, *(round(0.05 * k, 2) for k in range(1, 20)), 0.99)
 
-Kind = Literal["univariate", "cross_learning", "multivariate", "covariate"]
-KINDS: tuple[Kind, ...] = ("univariate", "cross_learning", "multivariate", "covariate")
 Auto = Literal["auto"]
 Precision = Literal["auto", "bf16", "fp32"]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -34,35 +31,6 @@ class Section(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
-
-
-class Architecture(Section):
-    """Everything that fixes a network's tensors and inputs."""
-
-    width: PositiveInt
-    feed_forward: PositiveInt
-    blocks: PositiveInt
-    heads: PositiveInt
-    head_dim: Annotated[int, Field(gt=0, multiple_of=2)]
-    patch_size: PositiveInt = 16
-    quantiles: tuple[Annotated[float, Field(gt=0, lt=1)], ...] = QUANTILES
-    context: PositiveInt = 8192
-    output_patches: PositiveInt = 64
-    time_scale: PositiveInt = 8192
-    rope_theta: PositiveFloat = 10_000.0
-    norm_eps: PositiveFloat = 1e-6
-    asinh: bool = True
-
-    @model_validator(mode="after")
-    def _quantiles_rise(self) -> Self:
-        if not self.quantiles or sorted(set(self.quantiles)) != list(self.quantiles):
-            raise ValueError(f"quantiles must be in rising order, without repeats; found {list(self.quantiles)}")
-        return self
-
-    @property
-    def horizon(self) -> int:
-        """Steps forecast in one pass."""
-        return self.output_patches * self.patch_size
 
 
 class TableSpec(Section):
@@ -96,7 +64,23 @@ class TableSpec(Section):
         return self.targets or ["target"]
 
 
-class Source(TableSpec):
+class Grouping(Section):
+    """What joins a series' own columns in its group."""
+
+    together: bool = False  # the other series; with `group_by`, those that share its values
+    similar: Annotated[int, Field(ge=0, le=255)] = 0
+    examples: Annotated[int, Field(ge=0, le=63)] = 0
+    aligned: bool = False
+    season: Annotated[int, Field(ge=1, le=MAX_HORIZON)] | None = None
+
+    @model_validator(mode="after")
+    def _something_to_align(self) -> Self:
+        if self.aligned and not self.examples:
+            raise ValueError("aligned sets the phase of examples; give a number of examples too")
+        return self
+
+
+class Source(TableSpec, Grouping):
     path: Text | None = None
     hub: str | None = None
     name: str | None = None
@@ -129,6 +113,10 @@ class Source(TableSpec):
     def table_spec(self) -> TableSpec:
         return TableSpec(**self.model_dump(include=set(TableSpec.model_fields)))
 
+    @property
+    def grouping(self) -> Grouping:
+        return Grouping(**self.model_dump(include=set(Grouping.model_fields)))
+
 
 class SourceRecord(Section):
     """One thing that a model was trained on."""
@@ -155,10 +143,17 @@ class ModelConfig(Section):
     head_dim: PositiveInt | None = None
     patch_size: PositiveInt | None = None
     quantiles: tuple[float, ...] | None = None
+    routing: Names = []
+
+    @model_validator(mode="after")
+    def _routing_can_be_trained(self) -> Self:
+        if any(rule.startswith("shuffled") for rule in self.routing):
+            raise ValueError("shuffled routing is for forecasts only; train with identity, uniform or learned")
+        return self
 
     @property
     def dimensions(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"size", "init"}, exclude_none=True)
+        return self.model_dump(exclude={"size", "init", "routing"}, exclude_none=True)
 
 
 class KindWeights(Section):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from chronoforge.batch import Windows, row_tokens
-from chronoforge.config.schema import Kind
+from chronoforge.config.architecture import Kind
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Drawing groups from real series, with the end of each series held out for validation."""
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,21 +8,25 @@ import numpy as np
 from numpy.random import Generator
 
 from chronoforge.batch import Windows
-from chronoforge.config.schema import KINDS, DataConfig, Kind, Source
+from chronoforge.config.architecture import KINDS, Kind
+from chronoforge.config.schema import DataConfig, Source
 from chronoforge.data.augment import mix_up
 from chronoforge.data.draws import Draw, Request
+from chronoforge.data.grouping import example_origins
 from chronoforge.data.panel import Panel
-from chronoforge.data.windows import build_windows
+from chronoforge.data.similar import nearest
+from chronoforge.data.windows import COMPANION, EXAMPLE, SCORED, build_windows
 
 MIN_STEPS = 4  # two of history, one to train on and one to validate on
 WANTED_WINDOWS, MAX_WINDOWS_PER_SERIES = 256, 64
 EXAMPLE_SHARE = 0.25  # of cross-learning groups, where a series has others beside it
+SEARCHED_MATES = 1024  # a larger cluster is sampled, so that a window costs the same in any corpus
 
 
 class _Picks(NamedTuple):
     series: np.ndarray  # (group, member)
     origins: np.ndarray  # (group, member) the first forecast step, counted from the series' start
-    examples: bool  # all members but the first are earlier windows of that series
+    parts: np.ndarray  # (member,) SCORED, COMPANION or EXAMPLE
 
 
 class RealSource:
@@ -41,26 +44,30 @@ class RealSource:
         self.held_out_windows: float = series * max(1, int(held_out.max()) // data.horizon)
 
         self.by_cluster = np.argsort(panel.clusters, kind="stable")
-        self.sorted_clusters = panel.clusters[self.by_cluster]
+        self.cluster_firsts = np.searchsorted(panel.clusters[self.by_cluster], panel.clusters)
+        self.cluster_sizes = np.searchsorted(panel.clusters[self.by_cluster], panel.clusters, side="right")
+        self.cluster_sizes -= self.cluster_firsts
         self.rank = np.argsort(self.by_cluster)
         available = [True, True, len(self.targets) > 1, len(self.covariates) > 0]
         self.kinds = tuple(kind for kind, offered in zip(KINDS, available, strict=True) if offered)
-        plain: Kind = "cross_learning" if source.group_by else "univariate"
-        self.own_kind = self.kinds[-1] if len(self.kinds) > 2 and not source.group_by else plain
+        self.grouping = grouping = source.grouping.but(together=source.together or bool(source.group_by))
+        self.own_kind: Kind = self.kinds[-1] if len(self.kinds) > 2 else "univariate"
+        if grouping.together or grouping.similar or grouping.examples:
+            self.own_kind = "cross_learning"
 
     def plan(self, request: Request, rng: Generator) -> Draw:
         most = max(1, request.tokens // int(request.row_tokens(np.array(1))))
         series, origins = self._anchors(request, most, rng)
-        picks = _Picks(series[:, None], origins[:, None], examples=False)
+        picks = _Picks(series[:, None], origins[:, None], np.array([SCORED]))
         if request.kind == "cross_learning":
-            picks = self._with_companions(request, series, origins, rng)
+            picks = self._grouped(request, picks, rng)
         columns = self._columns(request, len(series), rng)
 
         present = (picks.origins > 0) & (picks.origins - request.history < self.panel.lengths[picks.series])
         row_tokens = request.row_tokens(np.minimum(picks.origins, request.history)) * present
         tokens = np.cumsum(row_tokens.sum(axis=1) * columns.shape[1])
         groups = int(np.abs(tokens - request.tokens).argmin()) + 1
-        picks = _Picks(picks.series[:groups], picks.origins[:groups], picks.examples)
+        picks = _Picks(picks.series[:groups], picks.origins[:groups], picks.parts)
         build = partial(self._build, request, picks, columns[:groups])
         return Draw(self.label, request.kind, groups, int(tokens[groups - 1]), int(rng.integers(2**63)), build)
 
@@ -79,22 +86,44 @@ class RealSource:
         earliest = np.clip(latest // 3, 2, request.history)
         return series, rng.integers(earliest, latest + 1)
 
-    def _with_companions(self, request: Request, series: np.ndarray, origins: np.ndarray, rng: Generator) -> _Picks:
-        clusters = self.panel.clusters[series]
-        first = np.searchsorted(self.sorted_clusters, clusters)
-        size = np.searchsorted(self.sorted_clusters, clusters, side="right") - first
-        members = np.arange(request.group_size(rng, request.max_group))
-        if not self.all_columns and (size.max() == 1 or rng.random() < EXAMPLE_SHARE):
+    def _grouped(self, request: Request, anchors: _Picks, rng: Generator) -> _Picks:
+        grouping, picks, size = self.grouping, anchors, request.group_size(rng, request.max_group)
+        has_mates = self.cluster_sizes[anchors.series].max() > 1
+        free = not (self.all_columns or grouping.similar or grouping.examples)
+        if free and (not has_mates or rng.random() < EXAMPLE_SHARE):
             # An example ends before the scored window's forecast starts.
-            earlier = (origins[:, None] - request.horizon) * rng.uniform(0.3, 1, (len(series), len(members)))
-            earlier[:, 0] = origins
-            return _Picks(np.repeat(series[:, None], len(members), axis=1), earlier.astype(np.int64), examples=True)
+            earlier = (anchors.origins - request.horizon) * rng.uniform(0.3, 1, (len(anchors.series), size - 1))
+            return _with_examples(anchors, earlier.astype(np.int64)[:, None])
+        if grouping.similar:
+            # These stand in for the neighbours, so that only the rank that builds a group searches for them.
+            picks = self._with_mates(anchors, grouping.similar + 1, rng)
+            picks.parts[1:] = COMPANION
+        elif grouping.together or not grouping.examples:
+            picks = self._with_mates(anchors, size, rng)
+        if grouping.examples:
+            origins = picks.origins[:, picks.parts == SCORED]
+            picks = _with_examples(picks, example_origins(origins, grouping.season or 1, request.horizon, grouping))
+        return picks
+
+    def _with_mates(self, anchors: _Picks, count: int, rng: Generator) -> _Picks:
+        """Each anchor, then others of its cluster at the same time."""
+        series, members = anchors.series, np.arange(count)
+        first, size = self.cluster_firsts[series], self.cluster_sizes[series]
         # Steps of a random size through the cluster never meet a series twice.
-        stride = rng.integers(1, np.maximum(size // len(members), 1) + 1)
-        places = ((self.rank[series] - first)[:, None] + stride[:, None] * members) % size[:, None]
-        mates = self.by_cluster[first[:, None] + places]
-        at_one_time = (self.panel.starts[series] + origins)[:, None] - self.panel.starts[mates]
-        return _Picks(mates, np.where(members < size[:, None], at_one_time, 0), examples=False)
+        stride = rng.integers(1, np.maximum(size // count, 1) + 1)
+        mates = self.by_cluster[first + (self.rank[series] - first + stride * members) % size]
+        at_one_time = self.panel.starts[series] + anchors.origins - self.panel.starts[mates]
+        return _Picks(mates, np.where(members < size, at_one_time, 0), np.full(count, SCORED))
+
+    def _with_neighbours(self, picks: _Picks, rng: Generator) -> _Picks:
+        series, origins, starts = picks.series.copy(), picks.origins.copy(), self.panel.starts
+        pools = self._with_mates(_Picks(series[:, :1], origins[:, :1], picks.parts[:1]), SEARCHED_MATES, rng)
+        places = picks.parts == COMPANION
+        for group, (pool, pool_origins) in enumerate(zip(pools.series, pools.origins, strict=True)):
+            time = starts[pool[0]] + pool_origins[0]
+            found = nearest(self.panel, pool[:1], pool[pool_origins > 0], time, self.grouping.similar)[0]
+            series[group, places], origins[group, places] = found, np.where(found >= 0, time - starts[found], 0)
+        return _Picks(series, origins, picks.parts)
 
     def _columns(self, request: Request, groups: int, rng: Generator) -> np.ndarray:
         """(group, column). Groups differ only in which targets they hold."""
@@ -111,6 +140,8 @@ class RealSource:
         return np.broadcast_to(columns, (groups, len(columns)))
 
     def _build(self, request: Request, picks: _Picks, columns: np.ndarray, rng: Generator) -> Windows:
+        if COMPANION in picks.parts:
+            picks = self._with_neighbours(picks, rng)
         groups, members = picks.series.shape
         series, origins = picks.series.ravel(), picks.origins.ravel()
         validating = request.held_out_from is not None
@@ -118,14 +149,17 @@ class RealSource:
         ends = self.panel.lengths[series] if validating else self.train_ends[series]
         block = self.panel.cut(series, origins, history, request.horizon, columns.repeat(members, axis=0), ends)
         roles = [self.panel.columns[index] for index in columns[0]]
-        windows, kept = build_windows(block, roles, history, np.arange(groups).repeat(members), request.kind)
-
-        member = np.nonzero(kept)[0]
-        if picks.examples:
-            is_example = member % members > 0
-            windows = replace(windows, known=is_example, scored=~is_example)
-        elif validating:
-            windows = replace(windows, scored=windows.scored & (origins >= self.train_ends[series])[member])
-        elif request.kind == "univariate" and rng.random() < self.mixup:
+        parts = np.tile(picks.parts, groups)
+        if validating:
+            parts[(parts == SCORED) & (origins < self.train_ends[series])] = COMPANION
+        windows, _ = build_windows(block, roles, history, np.arange(groups).repeat(members), request.kind, parts)
+        if not validating and request.kind == "univariate" and rng.random() < self.mixup:
             windows = mix_up(windows, rng)
         return windows
+
+
+def _with_examples(picks: _Picks, origins: np.ndarray) -> _Picks:
+    """`origins` is (group, scored member, example)."""
+    series = picks.series[:, picks.parts == SCORED].repeat(origins.shape[2], axis=1)
+    parts = np.append(picks.parts, np.full(series.shape[1], EXAMPLE))
+    return _Picks(np.hstack([picks.series, series]), np.hstack([picks.origins, origins.reshape(series.shape)]), parts)

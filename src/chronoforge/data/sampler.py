@@ -7,7 +7,8 @@ import numpy as np
 from numpy.random import Generator, default_rng
 
 from chronoforge.batch import Windows
-from chronoforge.config.schema import KINDS, Config, Kind
+from chronoforge.config.architecture import KINDS, Kind
+from chronoforge.config.schema import Config
 from chronoforge.data.augment import augment
 from chronoforge.data.draws import Draw, DrawSource, Request
 from chronoforge.errors import InputError

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.batch import Scaling, Windows
-from chronoforge.config.schema import KINDS, Config
+from chronoforge.config.architecture import KINDS
+from chronoforge.config.schema import Config
 from chronoforge.data.corpus.preparing import cache_folder, mention_left_out, open_sampler, prepare_sources
 from chronoforge.plots import grid, save_figure, set_title
 

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from chronoforge.batch import Scaling, Windows
-from chronoforge.config.schema import Kind
+from chronoforge.config.architecture import Kind
 from chronoforge.data.panel import Column
+
+# The part that a window plays in its group: it is forecast, or only seen, or seen together with its outcome.
+SCORED, COMPANION, EXAMPLE = range(3)
 
 
 def build_windows(
@@ -15,6 +18,7 @@ def build_windows(
     history: int,
     groups: np.ndarray | None = None,
     kind: Kind = "univariate",
+    parts: np.ndarray | None = None,
 ) -> tuple[Windows, np.ndarray]:
     """Turn (series, column, history + horizon) into rows, and say which (series, column) became one.
 
@@ -28,19 +32,21 @@ def build_windows(
     series, column = np.nonzero(kept)
     is_known = np.array([column.role == "known" for column in columns])
     rows_groups = series if groups is None else groups[series]
-    return Windows(block[kept], history, rows_groups, is_known[column], is_target[column], kind), kept
+    part = SCORED if parts is None else parts[series]
+    known, scored = is_known[column] | (part == EXAMPLE), is_target[column] & (part == SCORED)
+    return Windows(block[kept], history, rows_groups, known, scored, kind), kept
 
 
 def with_encoded_categories(block: np.ndarray, columns: Sequence[Column], history: int) -> np.ndarray:
     if categorical := [index for index, column in enumerate(columns) if column.categorical]:
-        signal = _target_signal(block[:, [column.role == "target" for column in columns], :history])
+        signal = target_signal(block[:, [column.role == "target" for column in columns], :history])
         block = block.copy()
         for index in categorical:
             block[:, index] = _encode(block[:, index], signal)
     return block
 
 
-def _target_signal(targets: np.ndarray) -> np.ndarray:
+def target_signal(targets: np.ndarray) -> np.ndarray:
     """The mean of the standardised targets, NaN where none is observed: (series, target, step) -> (series, step)."""
     rows = targets.reshape(-1, targets.shape[2])
     standard = Scaling.of(rows).standardise(rows).reshape(targets.shape)

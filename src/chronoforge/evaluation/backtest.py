@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from chronoforge.checkpoint.folder import Notes
+from chronoforge.config.schema import TableSpec
 from chronoforge.data.tables.files import TableInput
 from chronoforge.data.tables.table import Table, read_table
 from chronoforge.errors import InputError, notice
@@ -55,20 +57,14 @@ class Backtest:
 
 def backtest(models: Mapping[str, Forecaster], data: TableInput, windows: int, **given: Any) -> Backtest:
     """Forecast each series' last `windows` horizons, each from the data before it. Options are as for `predict`."""
-    remembered = next((model.notes.columns for model in models.values() if model.notes.columns), None)
-    spec, options = split_options(given, remembered)
+    notes = next((model.notes for model in models.values() if model.notes.columns), Notes())
+    spec, options = split_options(given, notes)
     asked = np.unique(options.quantiles)
     # MASE needs the median, and P10 is what stock levels are set on.
     options = options.but(quantiles=tuple(np.unique([*asked, 0.1, 0.5])))
     for model in models.values():
         model.check(options)
-    table = read_table(data, spec)
-    if options.resample:
-        table = resampled(table, options)[0]
-    cutoffs = _cutoffs(table, windows, options.horizon)
-    truth = Truth.of(table.panel, cutoffs, options.horizon, seasons_of(table, options), options.total)
-    if np.isnan(truth.actuals).all():
-        raise InputError(f"{table.origin} has no actual to score in those windows. Change --horizon or --windows.")
+    table, cutoffs, truth = rolling_windows(data, spec, options, windows)
 
     forecasts, notices = {}, Notices(table)
     for name, model in models.items():
@@ -89,6 +85,20 @@ def backtest(models: Mapping[str, Forecaster], data: TableInput, windows: int, *
             scored.loc[len(scored)] = "all", "trained_on_period", float(bool(overlaps.get(name)))
         scores.append(scored.assign(model=name)[["model", *scored]])
     return Backtest(table, options, truth, forecasts, pd.concat(scores, ignore_index=True), caveats)
+
+
+def rolling_windows(
+    data: TableInput, spec: TableSpec, options: Options, windows: int
+) -> tuple[Table, np.ndarray, Truth]:
+    """The table, its (window, series) cutoffs, and what happened after each."""
+    table = read_table(data, spec)
+    if options.resample:
+        table = resampled(table, options)[0]
+    cutoffs = _cutoffs(table, windows, options.horizon)
+    truth = Truth.of(table.panel, cutoffs, options.horizon, seasons_of(table, options), options.total)
+    if np.isnan(truth.actuals).all():
+        raise InputError(f"{table.origin} has no actual to score in those windows. Change --horizon or --windows.")
+    return table, cutoffs, truth
 
 
 def _cutoffs(table: Table, windows: int, horizon: int) -> np.ndarray:

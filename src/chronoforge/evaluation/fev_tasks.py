@@ -13,6 +13,7 @@ from chronoforge.config.loading import read_yaml
 from chronoforge.config.schema import Source, TableSpec
 from chronoforge.data.corpus.benchmarks import benchmarks_of
 from chronoforge.data.corpus.layouts import corpus_panel
+from chronoforge.data.grouping import alone
 from chronoforge.errors import InputError, listing, notice
 from chronoforge.forecast.engine import forecast_chunks
 from chronoforge.forecast.forecaster import Forecaster
@@ -90,7 +91,7 @@ def _predict(forecaster: Forecaster, task: Any, past: Any, future: Any, context:
 
     levels, origins = np.array([0.5, *task.quantile_levels]), panel.lengths - task.horizon
     results = np.zeros((len(origins), len(spec.target_names), task.horizon, len(levels)))
-    for chunk in forecast_chunks(forecaster.network, panel, origins, task.horizon, context, allow_negative=True):
+    for chunk in forecast_chunks(forecaster.network, panel, alone(origins), task.horizon, context, allow_negative=True):
         results[chunk.series] = at_levels(chunk.quantiles, forecaster.levels, levels)
         if task.eval_metric in _SQUARED_METRICS:  # these reward the mean, and the others the median
             results[chunk.series, ..., 0] = mean_of(chunk.quantiles, forecaster.levels)

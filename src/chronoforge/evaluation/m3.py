@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from chronoforge.data.corpus.competitions import m3_monthly_panel
+from chronoforge.data.grouping import alone
 from chronoforge.evaluation.baselines import seasonal_error, seasonal_naive
 from chronoforge.forecast.engine import forecast_chunks
 from chronoforge.forecast.forecaster import Forecaster
@@ -18,7 +19,7 @@ def report_m3_monthly(run: Path) -> None:
     forecaster, panel = Forecaster.load(run, precision="fp32"), m3_monthly_panel()
     network, everyone = forecaster.network, np.arange(len(panel.lengths))
     ours = np.empty((len(everyone), HORIZON, len(DECILES)))
-    for chunk in forecast_chunks(network, panel, panel.lengths - HORIZON, HORIZON, None, allow_negative=True):
+    for chunk in forecast_chunks(network, panel, alone(panel.lengths - HORIZON), HORIZON, None, allow_negative=True):
         ours[chunk.series] = at_levels(chunk.quantiles[:, 0], forecaster.levels, DECILES)
 
     series = [panel.series(index)[0] for index in range(len(everyone))]

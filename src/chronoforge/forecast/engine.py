@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from chronoforge.batch import row_tokens
+from chronoforge.data.grouping import Members
 from chronoforge.data.panel import Panel
-from chronoforge.data.windows import build_windows
+from chronoforge.data.windows import SCORED, build_windows
 from chronoforge.forecast.inference import predict_windows
 from chronoforge.model.network import Network
 
@@ -33,20 +34,14 @@ class Chunk:
 
 
 def forecast_chunks(
-    network: Network, panel: Panel, origins: np.ndarray, horizon: int, context: int | None, allow_negative: bool
+    network: Network, panel: Panel, members: Members, horizon: int, context: int | None, allow_negative: bool
 ) -> Iterator[Chunk]:
-    """Forecast each series from its origin. One whose origin is not past its start is left out."""
     architecture, targets = network.architecture, len(panel.with_role("target"))
-    histories = np.minimum(origins, min(context or architecture.context, architecture.context))
-    # Longest first, so that a chunk holds similar lengths and few time-attention buckets.
-    waiting = np.argsort(-histories, kind="stable")[: (histories > 0).sum()]
-    budget = CHUNK_ACTIVATIONS.get(network.reg.device.type, 2**22) // architecture.width
-    while len(waiting):
-        history = int(histories[waiting[0]])
-        fitting = budget // (len(panel.columns) * row_tokens(history, horizon, architecture.patch_size))
-        series, waiting = np.split(waiting, [max(fitting, 1)])
-        block = panel.cut(series, origins[series], history, horizon)
-        windows, used = build_windows(block, panel.columns, history)
+    context = min(context or architecture.context, architecture.context)
+    for (groups, series, origins, parts), history in _portions(network, members, len(panel.columns), horizon, context):
+        block = panel.cut(series, origins, history, horizon)
+        windows, used = build_windows(block, panel.columns, history, groups, parts=parts)
+        block, used, series = (values[parts == SCORED] for values in (block, used, series))
         quantiles = np.full((len(block), targets, horizon, len(architecture.quantiles)), np.nan)
         if used.any():
             quantiles[used[:, :targets]] = np.sort(predict_windows(network, windows), axis=-1)
@@ -56,6 +51,26 @@ def forecast_chunks(
         quantiles[low == high] = low[low == high, None, None]
         floors = sales_floors(past, allow_negative)
         yield Chunk(series, block, history, used, np.maximum(quantiles, floors[..., None, None]), floors)
+
+
+def _portions(
+    network: Network, members: Members, columns: int, horizon: int, context: int
+) -> Iterator[tuple[Members, int]]:
+    """Whole groups, as many at a time as fit, and the longest history among them."""
+    longest = np.zeros(members.groups.max(initial=0) + 1, np.int64)
+    np.maximum.at(longest, members.groups, np.minimum(members.origins, context))
+    # Longest first, so that a chunk holds similar lengths and few time-attention buckets.
+    order = np.lexsort((members.groups, -longest[members.groups]))
+    ends = np.flatnonzero(np.diff(members.groups[order], append=-1)) + 1
+    budget = CHUNK_ACTIVATIONS.get(network.reg.device.type, 2**22) // network.architecture.width
+    start = 0
+    while start < len(order):
+        history = int(longest[members.groups[order[start]]])
+        fitting = budget // (columns * row_tokens(history, horizon, network.architecture.patch_size))
+        first, last = np.searchsorted(ends, [start, start + fitting], side="right")
+        stop = ends[max(first, last - 1)]
+        yield Members(*(values[order[start:stop]] for values in members)), history
+        start = stop
 
 
 def sales_floors(past: np.ndarray, allow_negative: bool) -> np.ndarray:

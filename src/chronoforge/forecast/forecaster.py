@@ -58,7 +58,7 @@ class Forecaster:
         return self.forecast(data, future, horizon=horizon, quantiles=quantiles, **roles, **options).frame()
 
     def forecast(self, data: TableInput, future: TableInput | None = None, **given: Any) -> Forecast:
-        spec, options = split_options(given, self.notes.columns)
+        spec, options = split_options(given, self.notes)
         self.check(options)
         table, origins = read_history(data, spec, options, future)
         notices = Notices(table)
@@ -67,6 +67,7 @@ class Forecaster:
         return forecast
 
     def check(self, options: Options) -> None:
+        self.network.architecture.rerouted(options.routing)
         if outside := [level for level in options.quantiles if not self.levels[0] <= level <= self.levels[-1]]:
             raise InputError(
                 f"Quantile {outside[0]} is outside this model's range. "

@@ -9,7 +9,7 @@ from einops import rearrange
 from torch import Tensor
 
 from chronoforge.batch import Batch, Windows, pack
-from chronoforge.config.schema import Architecture
+from chronoforge.config.architecture import Architecture
 from chronoforge.forecast.quantiles import DECILES, at_levels, level_mass, of_weighted_samples
 from chronoforge.model.network import Network
 

@@ -5,20 +5,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from chronoforge.checkpoint.folder import Notes
 from chronoforge.config.loading import validated
-from chronoforge.config.schema import MAX_HORIZON, Horizon, Section, TableSpec
-
-_TABLE_OPTIONS = [name for name in TableSpec.model_fields if name != "group_by"]  # only training groups series
+from chronoforge.config.schema import Grouping, Horizon, Names, TableSpec
 
 
-class Options(Section):
+class Options(Grouping):
     horizon: Horizon
     quantiles: Annotated[tuple[float, ...], Field(min_length=1)] = (0.1, 0.5, 0.9)
     context: Annotated[int, Field(ge=1)] | None = None
     allow_negative: bool = False
     total: bool = False
     calibrate: bool = False
-    season: Annotated[int, Field(ge=1, le=MAX_HORIZON)] | None = None
+    group_rows: Annotated[int, Field(ge=2, le=4096)] = 128
+    routing: Names = []
     resample: str | None = None
     aggregate: Literal["sum", "mean"] | None = None
 
@@ -31,13 +31,19 @@ class Options(Section):
         return self
 
 
-def split_options(given: Mapping[str, Any], remembered: TableSpec | None) -> tuple[TableSpec, Options]:
-    """Check keyword options, where None means not given. A fine-tuned model's roles fill in what is not."""
+def split_options(given: Mapping[str, Any], notes: Notes) -> tuple[TableSpec, Options]:
+    """Check keyword options, where None means not given. A fine-tuned model's notes fill in what is not."""
     given = {"targets" if name == "target" else name: value for name, value in given.items() if value is not None}
-    columns = {name: given.pop(name) for name in _TABLE_OPTIONS if name in given}
-    if remembered:
-        columns = _defaults(remembered, columns) | columns
-    return validated(TableSpec, columns, "options"), validated(Options, given, "options")
+    columns = {name: given.pop(name) for name in TableSpec.model_fields if name in given}
+    # Naming any one grouping option replaces the whole remembered grouping.
+    regrouped = "group_by" in columns or given.keys() & {"together", "similar", "examples"}
+    if notes.columns:
+        group_by = [] if regrouped else notes.columns.group_by
+        columns = _defaults(notes.columns, columns) | {"group_by": group_by} | columns
+    if notes.grouping and not regrouped:
+        given = notes.grouping.model_dump(exclude={"season"}) | given
+    spec, options = validated(TableSpec, columns, "options"), validated(Options, given, "options")
+    return spec, options.but(together=options.together or bool(spec.group_by))
 
 
 def _defaults(remembered: TableSpec, given: Mapping[str, Any]) -> dict[str, Any]:

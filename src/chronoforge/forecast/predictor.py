@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from tqdm import tqdm
 
+from chronoforge.data.grouping import grouped
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError
 from chronoforge.forecast.calibration import Calibration
@@ -21,7 +22,7 @@ MAX_FORECAST_VALUES = 2_000_000_000
 
 class Predictor:
     def __init__(self, network: Network, table: Table, options: Options) -> None:
-        self.network, self.table, self.options = network, table, options
+        self.network, self.table, self.options = network.rerouted(options.routing), table, options
         self.levels, self.seasons = np.array(network.architecture.quantiles), seasons_of(table, options)
         self.shape = (len(table.spec.target_names), 1 if options.total else options.horizon)
         self.calibration = Calibration(table, self.levels, options.horizon, self.shape, self._run)
@@ -47,13 +48,12 @@ class Predictor:
         return Forecast(self.table, origins, wanted, mean, quantiles, self.options.horizon)
 
     def _run(self, origins: np.ndarray) -> Iterator[Chunk]:
-        options = self.options
-        chunks = forecast_chunks(
-            self.network, self.table.panel, origins, options.horizon, options.context, options.allow_negative
-        )
+        options, panel = self.options, self.table.panel
+        members = grouped(panel, origins, options, options.horizon, self.seasons, options.group_rows)
+        chunks = forecast_chunks(self.network, panel, members, options.horizon, options.context, options.allow_negative)
         with tqdm(total=len(origins), unit="series", delay=5, mininterval=1, leave=False) as progress:
             for chunk in chunks:
-                yield as_totals(chunk, self.table.panel.columns, self.levels, self.seasons) if options.total else chunk
+                yield as_totals(chunk, panel.columns, self.levels, self.seasons) if options.total else chunk
                 progress.update(len(chunk.series))
 
 

@@ -9,8 +9,9 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from chronoforge.batch import Batch, Peers
-from chronoforge.config.schema import Architecture
+from chronoforge.config.architecture import WEIGHTED, Architecture, Mode
 from chronoforge.model.layers import Projection, take
+from chronoforge.model.routing import set_means, shuffled_attention
 
 SMALL_ATTENTION = 2**24  # multiplications in Q K^T
 SHORT_ROW = 96  # tokens
@@ -86,22 +87,33 @@ class TimeAttention(Attention):
 
 
 class GroupAttention(Attention):
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, block: int) -> None:
         super().__init__(architecture)
+        self.block = block
         self.alone: Tensor | None = None
+        if architecture.modes[block] not in WEIGHTED:
+            del self.q, self.k
 
     def fuse(self, dtype: torch.dtype) -> None:
         """For frozen weights: a token alone at its position needs one product, by W_o W_v."""
         self.alone = (self.o.weight @ self.v.weight).to(dtype)
 
-    def forward(self, x: Tensor, peers: Peers) -> Tensor:
-        if self.alone is not None and not peers.buckets:
+    def forward(self, x: Tensor, peers: Peers, mode: Mode) -> Tensor:
+        if self.alone is not None and (mode == "identity" or not peers.buckets):
             return F.linear(x, self.alone)
-        # Q and K run even on no tokens, so that every rank uses every weight in the same order.
-        shared, v = take(x, peers.tokens), self.v(x)
-        q, k = self.q(shared), self.k(shared)
-        if peers.buckets:
-            mixed = self.attend(q, k, take(v, peers.tokens), [(sets, size, size) for sets, size in peers.buckets])
+        if mode == "identity":
+            return self.o(self.v(x))
+        v = self.v(x)
+        if mode == "uniform":
+            mixed = set_means(take(v, peers.tokens), peers)
         else:
-            mixed = q + k
+            # Q and K run even on no tokens, so that every rank uses every weight in the same order.
+            shared = take(x, peers.tokens)
+            q, k = self.q(shared), self.k(shared)
+            if not peers.buckets:
+                mixed = q + k
+            elif mode == "shuffled":
+                mixed = shuffled_attention(q, k, take(v, peers.tokens), peers, self.heads, self.block)
+            else:
+                mixed = self.attend(q, k, take(v, peers.tokens), [(sets, size, size) for sets, size in peers.buckets])
         return self.o(v.index_copy(0, peers.tokens, mixed))

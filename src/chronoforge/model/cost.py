@@ -5,7 +5,7 @@ import time
 import torch
 
 from chronoforge.batch import Batch
-from chronoforge.config.schema import Architecture
+from chronoforge.config.architecture import WEIGHTED, Architecture
 
 
 def forward_flops(architecture: Architecture, batch: Batch) -> int:
@@ -15,13 +15,16 @@ def forward_flops(architecture: Architecture, batch: Batch) -> int:
     tokens, future, outputs = len(batch.positions), len(batch.future), len(batch.outputs)
     products = tokens * (3 * size * (hidden + width) + hidden * width)
     products += outputs * (width * (hidden + quantiles) + hidden * quantiles)
-    for last, blocks in ((False, architecture.blocks - 1), (True, 1)):
+    for block, mode in enumerate(architecture.modes):
+        last = block == architecture.blocks - 1
         queries, peers = (future, batch.future_peers) if last else (tokens, batch.peers)
         pairs = sum(row.rows * row.tokens * (row.future if last else row.tokens) for row in batch.rows)
-        pairs += sum(sets * members**2 for sets, members in peers.buckets)
-        projections = 2 * tokens + 4 * queries + 2 * len(peers.tokens)
+        projections = 2 * tokens + 4 * queries
+        if mode in WEIGHTED:
+            pairs += sum(sets * members**2 for sets, members in peers.buckets)
+            projections += 2 * len(peers.tokens)
         feed_forward = 2 * (outputs if last else tokens) * width * hidden
-        products += blocks * (projections * width * inner + 2 * pairs * inner + feed_forward)
+        products += projections * width * inner + 2 * pairs * inner + feed_forward
     return 2 * products
 
 

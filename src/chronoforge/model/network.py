@@ -1,6 +1,7 @@
 """Chronos-2: patches in, quantiles out. This is the only forward pass, for training and forecasting."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Self
 
 import torch
@@ -9,27 +10,27 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from chronoforge.batch import Batch
-from chronoforge.config.schema import Architecture, Lora
+from chronoforge.config.architecture import Architecture, Mode
 from chronoforge.model.attention import GroupAttention, Rotation, TimeAttention
 from chronoforge.model.layers import FeedForward, Projection, ResidualMLP, RMSNorm, take
 
 
 class Block(nn.Module):
-    def __init__(self, architecture: Architecture, last: bool) -> None:
+    def __init__(self, architecture: Architecture, index: int) -> None:
         super().__init__()
-        self.last = last
+        self.last = index == architecture.blocks - 1
         self.time_norm = RMSNorm(architecture.width, architecture.norm_eps)
         self.time = TimeAttention(architecture)
         self.group_norm = RMSNorm(architecture.width, architecture.norm_eps)
-        self.group = GroupAttention(architecture)
+        self.group = GroupAttention(architecture, index)
         self.mlp_norm = RMSNorm(architecture.width, architecture.norm_eps)
         self.mlp = FeedForward(architecture.width, architecture.feed_forward)
 
-    def forward(self, x: Tensor, batch: Batch, rotation: Rotation, dtype: torch.dtype) -> Tensor:
+    def forward(self, x: Tensor, batch: Batch, rotation: Rotation, mode: Mode, dtype: torch.dtype) -> Tensor:
         """(token, width) in float32. The last block narrows to the tokens that the head reads."""
         update = self.time(self.time_norm(x, dtype), batch, rotation, self.last)
         x = (take(x, batch.future) if self.last else x) + update
-        x = x + self.group(self.group_norm(x, dtype), batch.future_peers if self.last else batch.peers)
+        x = x + self.group(self.group_norm(x, dtype), batch.future_peers if self.last else batch.peers, mode)
         if self.last:
             x = take(x, batch.outputs)
         return x + self.mlp(self.mlp_norm(x, dtype))
@@ -45,9 +46,7 @@ class Network(nn.Module):
         width, hidden, size = architecture.width, architecture.feed_forward, architecture.patch_size
         self.embed = ResidualMLP(3 * size, hidden, width)
         self.reg = nn.Parameter(torch.zeros(width))
-        self.blocks = nn.ModuleList(
-            Block(architecture, last=index == architecture.blocks - 1) for index in range(architecture.blocks)
-        )
+        self.blocks = nn.ModuleList(Block(architecture, index) for index in range(architecture.blocks))
         self.final_norm = RMSNorm(width, architecture.norm_eps)
         self.head = ResidualMLP(width, hidden, len(architecture.quantiles) * size)
 
@@ -81,11 +80,11 @@ class Network(nn.Module):
         x = self.embed(self._features(batch).to(dtype))
         x = torch.where(batch.positions[:, None] == 0, self.reg, x)
         rotation = Rotation.at(batch.positions, self.architecture, dtype)
-        for block in self.blocks:
+        for block, mode in zip(self.blocks, self.architecture.modes, strict=True):
             if self.recompute_activations and torch.is_grad_enabled():
-                x = checkpoint(block, x, batch, rotation, dtype, use_reentrant=False, determinism_check="none")
+                x = checkpoint(block, x, batch, rotation, mode, dtype, use_reentrant=False, determinism_check="none")
             else:
-                x = block(x, batch, rotation, dtype)
+                x = block(x, batch, rotation, mode, dtype)
         quantiles = self.head(self.final_norm(x, dtype))
         return rearrange(quantiles, "token (quantile step) -> token quantile step", step=self.architecture.patch_size)
 
@@ -96,15 +95,21 @@ class Network(nn.Module):
         # The mask is a feature so that the model can tell a gap from a value at the mean.
         return torch.cat([time, batch.patches.nan_to_num(0.0), (~batch.patches.isnan()).float()], dim=1)
 
+    def rerouted(self, rules: Sequence[str]) -> Self:
+        """The same weights, with group attention routed by `rules`."""
+        network = copy(self)
+        network.architecture = self.architecture.rerouted(rules)
+        return network
+
     def projections(self) -> dict[str, Projection]:
         return {name: layer for name, layer in self.named_modules() if isinstance(layer, Projection)}
 
-    def add_adapters(self, lora: Lora, seed: int) -> None:
+    def add_adapters(self, rank: int, alpha: float, seed: int) -> None:
         """Freeze the network and train low-rank updates of its matrices instead."""
         self.requires_grad_(False)
         generator = torch.Generator().manual_seed(seed)
         for layer in self.projections().values():
-            layer.add_adapter(lora.rank, lora.alpha, generator)
+            layer.add_adapter(rank, alpha, generator)
 
     def merged(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """This network's `weights` with any adapters folded in."""

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from chronoforge.batch import Batch, Windows, pack
-from chronoforge.config.schema import Architecture
+from chronoforge.config.architecture import Architecture
 from chronoforge.data.draws import Draw
 from chronoforge.data.sampler import Sampler, share_out
 from chronoforge.signals import STOP_SIGNALS

@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import lightning
 import numpy as np
@@ -26,6 +27,8 @@ from chronoforge.training.strategies import trainer_options
 from chronoforge.training.supervisor import Supervisor
 from chronoforge.training.world import World
 
+Value = TypeVar("Value")
+
 
 def run_rank(config: Config, world: World) -> bool:
     """Train to the end. True on the first rank, unless the run was already finished."""
@@ -42,6 +45,8 @@ def run_rank(config: Config, world: World) -> bool:
             notice(f"{folder.path} is finished. Raise train.steps to extend it, or choose another run.dir.")
             return False
         mention_left_out(config, stores)
+        if "identity" in start.architecture.modes:
+            notice("the Chronos-2 format has no identity routing: other readers agree on series without a group only.")
         progress = _resumed_progress(start, world)
         network = _network(start)
         saver = Saver(folder.path, network, _notes(start, stores), start.config.train, world)
@@ -109,16 +114,14 @@ def _network(start: Start) -> Network:
     if start.checkpoint:
         network = Network(start.architecture)
     elif config.model.init:
-        network = read_model(locate_model(config.model.init))
-        network.architecture = start.architecture
+        network, weights = Network(start.architecture), read_model(locate_model(config.model.init)).state_dict()
+        network.load_state_dict({name: weights[name] for name in network.state_dict()})
     else:
         network = Network.fresh(start.architecture, config.run.seed)
     if config.train.lora:
-        network.add_adapters(config.train.lora, config.run.seed)
+        network.add_adapters(config.train.lora.rank, config.train.lora.alpha, config.run.seed)
     if start.checkpoint:
         network.load_state_dict(read_tensors(start.checkpoint / WEIGHTS))
-    for parameter in network.parameters():
-        parameter.data = parameter.data.clone()  # no longer mapped from a file that someone may replace
     return network
 
 
@@ -131,8 +134,16 @@ def _notes(start: Start, stores: Sequence[Store | None]) -> Notes:
     # How one file spells its dates, or how often it has rows, says nothing about the next.
     tables = [TableSpec(**store.description["table"]) for store in stores if store and "table" in store.description]
     roles = [table.but(freq=None, date_format=None, decimal=None) for table in tables]
-    columns = roles[0] if roles and roles.count(roles[0]) == len(roles) else None
-    return Notes(init=init, sources=[*read_notes(locate_model(init)).sources, *start.record.sources], columns=columns)
+    return Notes(
+        init=init,
+        sources=[*read_notes(locate_model(init)).sources, *start.record.sources],
+        columns=_agreed(roles),
+        grouping=_agreed([source.grouping for source in start.config.data.sources if not source.synthetic]),
+    )
+
+
+def _agreed(values: list[Value]) -> Value | None:
+    return values[0] if values and values.count(values[0]) == len(values) else None
 
 
 @contextmanager

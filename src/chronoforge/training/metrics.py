@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from chronoforge.config.schema import KINDS
+from chronoforge.config.architecture import KINDS
 from chronoforge.files import write_text
 
 COLUMNS = [

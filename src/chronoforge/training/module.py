@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from chronoforge.batch import Batch
-from chronoforge.config.schema import KINDS, TrainConfig
+from chronoforge.config.architecture import KINDS
+from chronoforge.config.schema import TrainConfig
 from chronoforge.model.cost import forward_flops
 from chronoforge.model.hardware import DTYPES
 from chronoforge.model.loss import pinball

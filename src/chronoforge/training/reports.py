@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from chronoforge.config.schema import KINDS
+from chronoforge.config.architecture import KINDS
 from chronoforge.training.metrics import MetricsFile, ProgressBar
 from chronoforge.training.run_folder import METRICS, Start
 from chronoforge.training.saving import Progress

@@ -9,8 +9,9 @@ import torch
 
 from chronoforge.checkpoint.folder import read_architecture
 from chronoforge.checkpoint.locate import locate_model
+from chronoforge.config.architecture import Architecture
 from chronoforge.config.loading import flattened, scratch_architecture, size_dimensions
-from chronoforge.config.schema import Architecture, Config, TrainConfig
+from chronoforge.config.schema import Config, TrainConfig
 from chronoforge.errors import InputError
 from chronoforge.model.hardware import choose_precision
 from chronoforge.training.tracking import choose_mode
@@ -55,7 +56,7 @@ def starting_architecture(config: Config) -> Architecture:
                 f"Remove model.{key}, or set it to null."
             )
     patches = max(architecture.output_patches, -(-config.data.horizon // architecture.patch_size))
-    return architecture.but(output_patches=patches)
+    return architecture.but(output_patches=patches).rerouted(config.model.routing)
 
 
 def automatic_devices(config: Config) -> int:

@@ -9,7 +9,8 @@ import lightning
 import torch
 
 from chronoforge import signals
-from chronoforge.config.schema import KINDS, Config
+from chronoforge.config.architecture import KINDS
+from chronoforge.config.schema import Config
 from chronoforge.errors import RunError
 from chronoforge.model.cost import peak_flops
 from chronoforge.training.datamodule import DataModule

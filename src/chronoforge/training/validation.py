@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from chronoforge.batch import Batch, Windows
-from chronoforge.config.schema import KINDS, Architecture
+from chronoforge.config.architecture import KINDS, Architecture
 from chronoforge.forecast.inference import in_units
 from chronoforge.forecast.quantiles import at_levels
 from chronoforge.training.datamodule import DataModule

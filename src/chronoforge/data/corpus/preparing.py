@@ -49,10 +49,17 @@ def prepare_sources(config: Config, fetch: bool = True) -> list[Store | None]:
 
 def open_sampler(config: Config, stores: Sequence[Store | None], patch_size: int) -> Sampler:
     sources: list[DrawSource] = [
-        RealSource(source, store.open(), config.data) if store else SyntheticSource(source)
+        RealSource(_with_season(source, store), store.open(), config.data) if store else SyntheticSource(source)
         for source, store in zip(config.data.sources, stores, strict=True)
     ]
     return Sampler(config, sources, patch_size)
+
+
+def _with_season(source: Source, store: Store) -> Source:
+    season = source.season or store.description.get("season")
+    if source.aligned and not season:
+        raise InputError(f"{source.label} has aligned examples but no calendar to align them by. Give it a season.")
+    return source.but(season=season)
 
 
 def source_records(config: Config, stores: Sequence[Store | None]) -> list[SourceRecord]:
@@ -94,7 +101,8 @@ def _key(source: Source) -> str:
 
 
 def _prepare(source: Source, folder: Path) -> None:
-    files, spec, facts = [] if source.package else source_files(source), source.table_spec, {}
+    files, spec = [] if source.package else source_files(source), source.table_spec
+    facts: dict[str, object] = {}
     if files and is_corpus(files[0]):
         writer = StoreWriter(folder)
         if writer.state["parts"] != [str(file.resolve()) for file in files[: len(writer.state["parts"])]]:
@@ -111,6 +119,7 @@ def _prepare(source: Source, folder: Path) -> None:
         if table:
             ends = table.timeline.ticks(np.arange(len(table.ids)), table.panel.lengths - 1)
             facts = {"table": table.spec.model_dump(), "last_time": table.timeline.clock.show(ends.max())}
+            facts["season"] = int(np.median(table.timeline.seasons()))
     if not writer.state["series"]:
         remove(folder)
         raise InputError(f"{source.label} has no series with {MIN_STEPS} or more target values to train on.")

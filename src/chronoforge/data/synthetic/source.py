@@ -6,7 +6,8 @@ import numpy as np
 from numpy.random import Generator
 
 from chronoforge.batch import Windows
-from chronoforge.config.schema import KINDS, Kind, Source
+from chronoforge.config.architecture import KINDS, Kind
+from chronoforge.config.schema import Source
 from chronoforge.data.draws import Draw, Request
 from chronoforge.data.panel import Column
 from chronoforge.data.synthetic.families import FAMILIES, mixed_family

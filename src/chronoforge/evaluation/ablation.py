@@ -1,0 +1,78 @@
+"""What group attention adds on a table, split into pooling, the shape of its weights, and their routing."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from chronoforge.config.architecture import MODES
+from chronoforge.config.schema import TableSpec
+from chronoforge.data.tables.files import TableInput
+from chronoforge.errors import InputError, notice
+from chronoforge.evaluation.backtest import rolling_windows
+from chronoforge.evaluation.bootstrap import interval, resampled_sums
+from chronoforge.evaluation.caveats import trained_on_period
+from chronoforge.forecast.forecaster import Forecaster
+from chronoforge.forecast.notices import Notices
+from chronoforge.forecast.options import Options, split_options
+from chronoforge.forecast.predictor import Predictor
+
+PARTS = ("pooling", "weight shape", "routing")  # the steps from each of MODES to the next
+
+
+@dataclass(frozen=True)
+class Ablation:
+    """A gain is the fall in MAE, in percent of the univariate MAE. `low` and `high` bound 95% of its resamples."""
+
+    runs: pd.DataFrame  # mode, blocks, mae, gain, low, high, and the gain over learned with its bounds
+    contributions: pd.DataFrame  # part, gain, low, high
+    spec: TableSpec
+    options: Options
+
+
+def ablate(model: Forecaster, data: TableInput, windows: int, sweep: bool = True, **given: Any) -> Ablation:
+    """Backtest each routing mode, and with `sweep` uniform routing in single blocks and in prefixes of them."""
+    if fixed := [name for name in ("routing", "quantiles", "total", "calibrate") if given.get(name)]:
+        raise InputError(f"An ablation sets the routing itself and scores the plain median. Leave out {fixed[0]}.")
+    spec, options = split_options(given | {"quantiles": [0.5]}, model.notes)
+    model.check(options)
+    table, cutoffs, truth = rolling_windows(data, spec, options, windows)
+    if len(table.panel.columns) == 1 and not (options.together or options.similar or options.examples):
+        if len(table.ids) == 1:
+            raise InputError(f"{table.origin} has one column of one series, so nothing to group. Try --examples 4.")
+        notice("no grouping was named, so all series are grouped, as with --together.")
+        options = options.but(together=True)
+    if caveat := trained_on_period("the model", model.notes, table, cutoffs[0]):
+        notice(caveat)
+
+    blocks = range(model.network.architecture.blocks * sweep)
+    runs = [(mode, "all") for mode in MODES]
+    runs += [("uniform", span) for span in (*map(str, blocks), *(f"0-{block}" for block in blocks[1:]))]
+    errors, notices = {}, Notices(table)
+    routings = [model.network.architecture.rerouted([rule(*run)]).modes for run in runs]
+    for routing, run in tqdm(dict(zip(routings, runs, strict=True)).items(), unit="mode", delay=5, leave=False):
+        predictor = Predictor(model.network, table, options.but(routing=[rule(*run)]))
+        medians = np.stack([predictor.forecast(origins, notices).quantiles[..., 0] for origins in cutoffs])
+        errors[routing] = np.abs(medians - truth.actuals)
+    notices.tell()
+
+    scored = ~np.isnan(errors[routings[0]])
+    sums = np.stack([errors[routing].sum(axis=-1, where=scored).reshape(windows, -1) for routing in routings])
+    totals = resampled_sums(sums)
+    if not totals[0, 0]:
+        raise InputError(f"The univariate forecast of {table.origin} has no error to lower. Choose other windows.")
+    gains = 100 * (1 - totals / np.where(totals[0], totals[0], np.nan))
+    frame = pd.DataFrame(runs, columns=["mode", "blocks"]).assign(mae=totals[:, 0] / scored.sum())
+    frame[["gain", "low", "high"]] = interval(gains)
+    frame[["over_learned", "over_learned_low", "over_learned_high"]] = interval(gains - gains[len(PARTS)])
+    steps = np.stack([*(after - before for before, after in pairwise(gains[: len(MODES)])), gains[len(PARTS)]])
+    contributions = pd.DataFrame({"part": [*PARTS, "total"]})
+    contributions[["gain", "low", "high"]] = interval(steps)
+    return Ablation(frame, contributions, table.spec, options)
+
+
+def rule(mode: str, blocks: str) -> str:
+    return mode if blocks == "all" else f"{mode}:{blocks}"

@@ -61,7 +61,7 @@ def feed(label: str, config: Config, steps: int) -> None:
     rows = tokens = private = 0
     for step in range(steps):
         batch = pack([sampler.build(draw) for draw in sampler.plan(step)], architecture)
-        rows, tokens = rows + sum(bucket.rows for bucket in batch.rows), tokens + len(batch.positions)
+        rows, tokens = rows + len(batch.rows.key_starts) - 1, tokens + len(batch.positions)
         private = max(private, memory_gb("RssAnon"))
         if step == 0:
             first = time.perf_counter() - began

@@ -1,6 +1,6 @@
 """Cut some series to a short history, and forecast them alone, by metadata, by retrieval and with random neighbours.
 
-python scripts/study_cold_start.py MODEL FOLDER... [--sets aus_retail] [--series 40] [--history 6] [--similar 8]
+python scripts/study_cold_start.py MODEL FOLDER... [--sets aus_retail] [--series 40] [--history 6] [--similar 16]
 """
 
 import argparse
@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", default=list(SETS))
     parser.add_argument("--series", type=int, default=40)
     parser.add_argument("--history", type=int, default=6)
-    parser.add_argument("--similar", type=int, default=8)
+    parser.add_argument("--similar", type=int, default=16)
     arguments = parser.parse_args()
     model = Forecaster.load(arguments.model)
     for name in arguments.sets:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -63,19 +63,25 @@ class Scaling:
         return ((values - self.mean) / self.deviation).clip(-1e30, 1e30).astype(np.float32)
 
 
-class RowBucket(NamedTuple):
-    """Neighbouring rows with equally many tokens, of which the last `future` are forecast positions."""
+class Sets(NamedTuple):
+    """Runs of neighbouring tokens that attend to each other."""
 
-    rows: int
-    tokens: int
-    future: int
+    buckets: list[tuple[int, int, int]]  # (sets, queries in each, keys in each)
+    query_starts: Tensor  # (set + 1,) as a variable-length kernel takes them
+    key_starts: Tensor
+
+    @classmethod
+    def of(cls, counts: np.ndarray, queries: np.ndarray, keys: np.ndarray) -> Self:
+        starts = (np.append(0, sizes.repeat(counts).cumsum()).astype(np.int32) for sizes in (queries, keys))
+        buckets = list(zip(counts.tolist(), queries.tolist(), keys.tolist(), strict=True))
+        return cls(buckets, *map(torch.from_numpy, starts))
 
 
 class Peers(NamedTuple):
     """Tokens that share their group and position with another token. All others attend to themselves."""
 
     tokens: Tensor  # ordered so that each set of peers is contiguous, small sets first
-    buckets: list[tuple[int, int]]  # (sets, size of each)
+    sets: Sets
 
 
 @dataclass
@@ -84,9 +90,10 @@ class Batch:
 
     patches: Tensor  # (token, step) scaled values, NaN where unseen
     positions: Tensor  # (token,) history below 0, REG at 0, future from 1
-    rows: list[RowBucket]
+    rows: Sets
     peers: Peers
     future: Tensor  # the tokens at forecast positions
+    future_rows: Sets  # with only those for queries
     future_peers: Peers  # counted within `future`
     outputs: Tensor  # the scored rows' tokens, counted within `future`, in the order that the rows came in
     labels: Tensor  # (output, step) scaled actuals, NaN where not scored
@@ -100,14 +107,12 @@ class Batch:
         return self._moved(Tensor.pin_memory)
 
     def _moved(self, move: Callable[[Tensor], Tensor]) -> Self:
-        moved: dict = {}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if isinstance(value, Tensor):
-                moved[field.name] = move(value)
-            elif isinstance(value, Peers):
-                moved[field.name] = Peers(move(value.tokens), value.buckets)
-        return replace(self, **moved)
+        def moved(value: Any) -> Any:
+            if isinstance(value, Sets | Peers):
+                return type(value)(*map(moved, value))
+            return move(value) if isinstance(value, Tensor) else value
+
+        return replace(self, **{field.name: moved(getattr(self, field.name)) for field in fields(self)})
 
 
 class _Tokens(NamedTuple):
@@ -147,9 +152,10 @@ def pack(parts: Sequence[Windows], architecture: Architecture) -> Batch:
     return Batch(
         patches=torch.from_numpy(tokens.patches[order]),
         positions=torch.from_numpy(positions),
-        rows=[RowBucket(int(n), int(s // stride), int(s % stride)) for s, n in zip(distinct, counts, strict=True)],
+        rows=Sets.of(counts, distinct // stride, distinct // stride),
         peers=_peers(slots),
         future=torch.from_numpy(future),
+        future_rows=Sets.of(counts, distinct % stride, distinct // stride),
         future_peers=_peers(slots[future]),
         outputs=torch.from_numpy(outputs[np.argsort(order[future[outputs]])]),
         labels=torch.from_numpy(tokens.labels),
@@ -196,5 +202,5 @@ def _peers(slots: np.ndarray) -> Peers:
     shared = np.flatnonzero(sizes > 1)
     shared = shared[np.lexsort((slots[shared], sizes[shared]))]
     tokens_by_size = np.bincount(sizes[shared])
-    buckets = [(int(tokens_by_size[size] // size), int(size)) for size in np.flatnonzero(tokens_by_size)]
-    return Peers(torch.from_numpy(shared), buckets)
+    found = np.flatnonzero(tokens_by_size)
+    return Peers(torch.from_numpy(shared), Sets.of(tokens_by_size[found] // found, found, found))

@@ -10,12 +10,13 @@ from chronoforge.batch import Scaling, Windows
 from chronoforge.checkpoint.folder import Notes, read_model, write_model
 from chronoforge.checkpoint.locate import locate_model
 from chronoforge.forecast.inference import predict_windows
+from chronoforge.model.block import Execution
 
 pytestmark = [pytest.mark.filterwarnings("ignore:We recommend"), pytest.mark.xdist_group("published")]
 
 
 def both(folder):
-    return read_model(folder).freeze(torch.device("cpu"), torch.float32), Chronos2Pipeline.from_pretrained(folder)
+    return read_model(folder).freeze(torch.device("cpu"), Execution()), Chronos2Pipeline.from_pretrained(folder)
 
 
 @pytest.fixture(scope="module")

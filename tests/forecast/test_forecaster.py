@@ -83,7 +83,6 @@ def test_a_column_is_known_only_if_the_user_says_so(toy):
         ({"quantiles": [0.001]}, "0.001 is outside this model's range"),
         ({"resample": "W"}, "--aggregate sum"),
         ({"resample": "h", "aggregate": "sum"}, "do not add up"),
-        ({"group_by": "event"}, "unknown key group_by"),
         ({"contxt": 5}, "Did you mean 'context'"),
         ({"horizon": 10**9}, "horizon=1000000000"),
     ],

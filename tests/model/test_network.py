@@ -12,6 +12,8 @@ from chronoforge.batch import Scaling, Windows, pack
 from chronoforge.config.architecture import Architecture
 from chronoforge.config.loading import size_dimensions
 from chronoforge.forecast.inference import predict_windows
+from chronoforge.model import products
+from chronoforge.model.block import Execution
 from chronoforge.model.cost import forward_flops
 from chronoforge.model.layers import RMSNorm
 from chronoforge.model.loss import pinball
@@ -130,6 +132,21 @@ def test_norm_gradient_matches_autograd():
     torch.testing.assert_close(ours, theirs)
 
 
+@given(st.integers(1, 200), st.booleans(), st.sampled_from([torch.float32, torch.bfloat16]))
+def test_the_fast_product_and_its_gradients_match_torchs(tokens, relu, dtype):
+    generator = torch.Generator().manual_seed(tokens)
+    # Small whole numbers are exact in either dtype.
+    x, weight, bias, upstream = (
+        torch.randint(-1, 2, shape, generator=generator).to(dtype).requires_grad_()
+        for shape in [(tokens, 24), (40, 24), (40,), (tokens, 40)]
+    )
+    ours, theirs = products.linear(x, weight, bias, relu), torch.nn.functional.linear(x, weight, bias)
+    theirs = theirs.relu() if relu else theirs
+    assert torch.equal(ours, theirs)
+    assert torch.equal(products.linear(x.detach(), products.prepacked(weight, dtype), bias.detach(), relu), theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(y, [x, weight, bias], upstream) for y in (ours, theirs)))
+
+
 def example(rows=6, history=60):
     values = np.random.default_rng(0).normal(size=(rows, history + 16))
     known = np.arange(rows) == 1
@@ -153,7 +170,7 @@ def test_gradient_matches_finite_differences():
 def test_activation_checkpointing_leaves_gradients_as_they_are():
     network = random_network()
     plain = gradients(network, example())
-    network.recompute_activations = True
+    network.execution = Execution(recompute=True)
     assert torch.equal(gradients(network, example()), plain)
 
 
@@ -161,7 +178,7 @@ def test_activation_checkpointing_leaves_gradients_as_they_are():
 def test_bf16_gradients_follow_fp32(part):
     network = random_network()
     exact = gradients(network, part)
-    network.compute_dtype = torch.bfloat16
+    network.execution = Execution(torch.bfloat16)
     assert torch.cosine_similarity(gradients(network, part), exact, dim=0) > 0.995
 
 
@@ -177,7 +194,8 @@ def test_merged_adapters_forecast_as_the_adapted_network():
     assert not np.allclose(predict_windows(NETWORK, example()), adapted, atol=1e-2)
 
 
-def test_flop_count_matches_torch():
+def test_flop_count_matches_torch(monkeypatch):
+    monkeypatch.setattr(products, "_ONEDNN", set())  # whose products the counter does not know
     batch = pack([example()], TOY)
     with FlopCounterMode(display=False) as counter, torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         NETWORK(batch)

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from chronoforge import Forecaster, InputError, train
-from chronoforge.batch import Peers, Windows
+from chronoforge.batch import Sets, Windows
 from chronoforge.checkpoint.folder import read_model
 from chronoforge.forecast.inference import predict_windows
+from chronoforge.model.block import Execution
 from chronoforge.model.routing import shuffled_attention
 
 
@@ -24,7 +25,7 @@ def ragged_groups():
 @pytest.mark.parametrize("frozen", [False, True])
 def test_identity_is_univariate_inference(frozen):
     network, part = random_network(), ragged_groups()
-    network = network.freeze(torch.device("cpu"), torch.float32) if frozen else network
+    network = network.freeze(torch.device("cpu"), Execution()) if frozen else network
     apart = predict_windows(network, replace(part, groups=np.arange(8)))
     np.testing.assert_allclose(predict_windows(network.rerouted(["identity"]), part), apart, atol=1e-5)
     assert not np.allclose(predict_windows(network.rerouted(["identity:0"]), part), apart, atol=1e-3)
@@ -43,7 +44,7 @@ def test_uniform_is_attention_with_zero_q_and_k(blocks):
 def test_shuffling_keeps_the_self_weight_and_moves_every_other(size, block):
     q, k = torch.randn(2, size, size, generator=torch.Generator().manual_seed(block))
     # With the identity for V, the output is the weights themselves.
-    shuffled = shuffled_attention(q, k, torch.eye(size), Peers(torch.arange(size), [(1, size)]), 1, block)
+    shuffled = shuffled_attention(q, k, torch.eye(size), Sets.of(*np.array([[1], [size], [size]])), 1, block)
     learned = (q @ k.T / size**0.5).softmax(-1)
     torch.testing.assert_close(shuffled.sort().values, learned.sort().values)
     assert torch.equal(torch.isclose(shuffled, learned, rtol=1e-6, atol=0), torch.eye(size, dtype=torch.bool))

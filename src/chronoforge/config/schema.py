@@ -204,12 +204,19 @@ class TrainConfig(Section):
     nodes: PositiveInt = 1
     workers: NonNegativeInt | Auto = "auto"
     activation_checkpointing: bool = False
+    compile: bool | Auto = "auto"
     timeout_minutes: PositiveFloat = 30.0
     checkpoint_every: PositiveInt = 500
     keep_checkpoints: Annotated[int, Field(ge=2)] = 2
     validate_every: PositiveInt | Auto = "auto"
     validation_tokens: PositiveInt = 16_384
     patience: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _compiling_needs_whole_weights(self) -> Self:
+        if self.compile is True and self.strategy == "zero3":
+            raise ValueError("train.compile does not work with train.strategy=zero3; turn it off, or use zero2")
+        return self
 
     @model_validator(mode="after")
     def _muon_needs_whole_matrices(self) -> Self:

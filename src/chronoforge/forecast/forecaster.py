@@ -16,6 +16,8 @@ from chronoforge.forecast.notices import Notices
 from chronoforge.forecast.options import Options, split_options
 from chronoforge.forecast.output import Forecast
 from chronoforge.forecast.predictor import Predictor
+from chronoforge.model.acceleration import has_varlen, verified
+from chronoforge.model.block import Execution
 from chronoforge.model.hardware import DTYPES, choose_device, choose_precision, keep_freed_memory
 from chronoforge.model.network import Network
 
@@ -34,7 +36,9 @@ class Forecaster:
         dtype = DTYPES[choose_precision(precision, where)]
         folder = locate_model(model)
         keep_freed_memory()
-        return cls(read_model(folder).freeze(where, dtype), read_notes(folder))
+        network = read_model(folder)
+        execution = verified(Execution(dtype, varlen=has_varlen(where, dtype)), network.architecture, where, False)
+        return cls(network.freeze(where, execution), read_notes(folder))
 
     def predict(
         self,

@@ -1,11 +1,13 @@
 """Counting the network's arithmetic, and measuring how much a device can do."""
 
+import math
 import time
 
 import torch
 
 from chronoforge.batch import Batch
 from chronoforge.config.architecture import WEIGHTED, Architecture
+from chronoforge.model.products import product
 
 
 def forward_flops(architecture: Architecture, batch: Batch) -> int:
@@ -17,23 +19,24 @@ def forward_flops(architecture: Architecture, batch: Batch) -> int:
     products += outputs * (width * (hidden + quantiles) + hidden * quantiles)
     for block, mode in enumerate(architecture.modes):
         last = block == architecture.blocks - 1
-        queries, peers = (future, batch.future_peers) if last else (tokens, batch.peers)
-        pairs = sum(row.rows * row.tokens * (row.future if last else row.tokens) for row in batch.rows)
-        projections = 2 * tokens + 4 * queries
-        if mode in WEIGHTED:
-            pairs += sum(sets * members**2 for sets, members in peers.buckets)
-            projections += 2 * len(peers.tokens)
-        feed_forward = 2 * (outputs if last else tokens) * width * hidden
-        products += projections * width * inner + 2 * pairs * inner + feed_forward
+        rows, peers = (batch.future_rows, batch.future_peers) if last else (batch.rows, batch.peers)
+        queries, leaving = (future, outputs) if last else (tokens, tokens)
+        projections, buckets = 2 * tokens + 3 * queries, rows.buckets
+        if mode != "identity" and peers.sets.buckets:
+            projections += leaving  # for lone tokens, W_v and W_o count as the one product that they need
+            if mode in WEIGHTED:
+                projections, buckets = projections + 2 * len(peers.tokens), buckets + peers.sets.buckets
+        pairs = sum(map(math.prod, buckets))
+        products += (projections * width + 2 * pairs) * inner + 2 * leaving * width * hidden
     return 2 * products
 
 
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
     """The best rate, per second, of a large matrix product here."""
     size = 4096 if device.type == "cuda" else 1024
-    matrix, best = torch.ones(size, size, device=device, dtype=dtype), 0.0
-    for _ in range(5):
+    matrix, best = torch.arange(size * size, device=device).sin().view(size, size).to(dtype), 0.0
+    for _ in range(10):
         start = time.perf_counter()
-        (matrix @ matrix.T)[0, 0].item()
+        product(matrix, matrix.T)[0, 0].item()
         best = max(best, 2 * size**3 / (time.perf_counter() - start))
     return best

@@ -3,19 +3,9 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-SMALL_MATRIX = 2**18
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.is_cpu and x.dtype == torch.bfloat16 and weight.numel() < SMALL_MATRIX:
-        # oneDNN compiles a kernel for each new shape, which outlasts a small product: keep to a few row counts.
-        extra = -len(x) % max(32, 2 ** (len(x).bit_length() - 1) // 16)
-        if extra:
-            return F.linear(torch.cat([x, x.new_zeros(extra, x.shape[1])]), weight, bias).split([len(x), extra])[0]
-    return F.linear(x, weight, bias)
+from chronoforge.model.products import linear, prepacked
 
 
 class Projection(nn.Module):
@@ -35,12 +25,14 @@ class Projection(nn.Module):
         self.up = nn.Parameter(torch.zeros(outputs, rank))
         self.adapter_scale = alpha / rank
 
-    def forward(self, x: Tensor) -> Tensor:
-        bias = None if self.bias is None else self.bias.to(x.dtype)
-        y = _linear(x, self.weight.to(x.dtype), bias)
+    def freeze(self, dtype: torch.dtype) -> None:
+        self.weight = nn.Parameter(prepacked(self.weight, dtype), requires_grad=False)
+
+    def forward(self, x: Tensor, relu: bool = False) -> Tensor:
         if self.down is None or self.up is None:
-            return y
-        return torch.addmm(y, F.linear(x, self.down.to(x.dtype)), self.up.to(x.dtype).T, alpha=self.adapter_scale)
+            return linear(x, self.weight, self.bias, relu)
+        y = linear(x, self.weight, self.bias) + linear(linear(x, self.down), self.adapter_scale * self.up)
+        return y.relu() if relu else y
 
 
 class _RMSNorm(torch.autograd.Function):
@@ -70,6 +62,8 @@ class RMSNorm(nn.Module):
 
     def forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """Normalise the float32 residual stream, and hand it on in the dtype that layers compute in."""
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return torch.rms_norm(x, self.weight.shape, self.weight, self.eps).to(dtype)
         return _RMSNorm.apply(x, self.weight, self.eps, dtype)
 
 
@@ -81,7 +75,7 @@ class ResidualMLP(nn.Module):
         self.residual_layer = Projection(inputs, outputs, bias=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.output_layer(F.relu(self.hidden_layer(x))).float() + self.residual_layer(x)
+        return self.output_layer(self.hidden_layer(x, relu=True)).float() + self.residual_layer(x)
 
 
 class FeedForward(nn.Module):
@@ -91,7 +85,7 @@ class FeedForward(nn.Module):
         self.wo = Projection(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.wo(F.relu(self.wi(x)))
+        return self.wo(self.wi(x, relu=True))
 
 
 class _Take(torch.autograd.Function):

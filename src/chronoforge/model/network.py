@@ -10,30 +10,10 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from chronoforge.batch import Batch
-from chronoforge.config.architecture import Architecture, Mode
+from chronoforge.config.architecture import Architecture
 from chronoforge.model.attention import GroupAttention, Rotation, TimeAttention
-from chronoforge.model.layers import FeedForward, Projection, ResidualMLP, RMSNorm, take
-
-
-class Block(nn.Module):
-    def __init__(self, architecture: Architecture, index: int) -> None:
-        super().__init__()
-        self.last = index == architecture.blocks - 1
-        self.time_norm = RMSNorm(architecture.width, architecture.norm_eps)
-        self.time = TimeAttention(architecture)
-        self.group_norm = RMSNorm(architecture.width, architecture.norm_eps)
-        self.group = GroupAttention(architecture, index)
-        self.mlp_norm = RMSNorm(architecture.width, architecture.norm_eps)
-        self.mlp = FeedForward(architecture.width, architecture.feed_forward)
-
-    def forward(self, x: Tensor, batch: Batch, rotation: Rotation, mode: Mode, dtype: torch.dtype) -> Tensor:
-        """(token, width) in float32. The last block narrows to the tokens that the head reads."""
-        update = self.time(self.time_norm(x, dtype), batch, rotation, self.last)
-        x = (take(x, batch.future) if self.last else x) + update
-        x = x + self.group(self.group_norm(x, dtype), batch.future_peers if self.last else batch.peers, mode)
-        if self.last:
-            x = take(x, batch.outputs)
-        return x + self.mlp(self.mlp_norm(x, dtype))
+from chronoforge.model.block import Block, Execution
+from chronoforge.model.layers import Projection, ResidualMLP, RMSNorm
 
 
 class Network(nn.Module):
@@ -41,8 +21,7 @@ class Network(nn.Module):
         """Weights are left unset: use `fresh`, or load a checkpoint."""
         super().__init__()
         self.architecture = architecture
-        self.compute_dtype = torch.float32
-        self.recompute_activations = False
+        self.execution = Execution()
         width, hidden, size = architecture.width, architecture.feed_forward, architecture.patch_size
         self.embed = ResidualMLP(3 * size, hidden, width)
         self.reg = nn.Parameter(torch.zeros(width))
@@ -52,11 +31,11 @@ class Network(nn.Module):
 
     @classmethod
     @torch.no_grad()
-    def fresh(cls, architecture: Architecture, seed: int) -> Self:
-        """Blocks start as the identity, and the head as a standard normal forecast."""
+    def fresh(cls, architecture: Architecture, seed: int, identity: bool = True) -> Self:
+        """With `identity`, blocks start by changing nothing, and the head as a standard normal forecast."""
         network, generator = cls(architecture), torch.Generator().manual_seed(seed)
         for name, layer in network.projections().items():
-            if name.endswith((".o", ".wo", "head.output_layer", "head.residual_layer")):
+            if identity and name.endswith((".o", ".wo", "head.output_layer", "head.residual_layer")):
                 layer.weight.zero_()
             else:
                 layer.weight.normal_(std=layer.weight.shape[1] ** -0.5, generator=generator)
@@ -76,24 +55,27 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Scaled quantiles of the scored rows' future patches: (output, quantile, step)."""
-        dtype = self.compute_dtype
-        x = self.embed(self._features(batch).to(dtype))
-        x = torch.where(batch.positions[:, None] == 0, self.reg, x)
-        rotation = Rotation.at(batch.positions, self.architecture, dtype)
+        run = self.execution
+        x = run.stage(Network._embed)(self, batch.patches, batch.positions, run.dtype)
+        rotation = Rotation.at(batch.positions, self.architecture, run.dtype)
         for block, mode in zip(self.blocks, self.architecture.modes, strict=True):
-            if self.recompute_activations and torch.is_grad_enabled():
-                x = checkpoint(block, x, batch, rotation, mode, dtype, use_reentrant=False, determinism_check="none")
+            if run.recompute and torch.is_grad_enabled():
+                x = checkpoint(block, x, batch, rotation, mode, run, use_reentrant=False, determinism_check="none")
             else:
-                x = block(x, batch, rotation, mode, dtype)
-        quantiles = self.head(self.final_norm(x, dtype))
+                x = block(x, batch, rotation, mode, run)
+        quantiles = run.stage(Network._head)(self, x, run.dtype)
         return rearrange(quantiles, "token (quantile step) -> token quantile step", step=self.architecture.patch_size)
 
-    def _features(self, batch: Batch) -> Tensor:
-        size = self.architecture.patch_size
-        first_step = (batch.positions - (batch.positions > 0).long()) * size
+    def _embed(self, patches: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        size = patches.shape[1]
+        first_step = (positions - (positions > 0).long()) * size
         time = (first_step[:, None] + torch.arange(size, device=first_step.device)) / self.architecture.time_scale
         # The mask is a feature so that the model can tell a gap from a value at the mean.
-        return torch.cat([time, batch.patches.nan_to_num(0.0), (~batch.patches.isnan()).float()], dim=1)
+        features = torch.cat([time, patches.nan_to_num(0.0), (~patches.isnan()).float()], dim=1)
+        return torch.where(positions[:, None] == 0, self.reg, self.embed(features.to(dtype)))
+
+    def _head(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        return self.head(self.final_norm(x, dtype))
 
     def rerouted(self, rules: Sequence[str]) -> Self:
         """The same weights, with group attention routed by `rules`."""
@@ -120,13 +102,11 @@ class Network(nn.Module):
                 merged[f"{name}.weight"] = merged[f"{name}.weight"] + layer.adapter_scale * update
         return merged
 
-    def freeze(self, device: torch.device, dtype: torch.dtype) -> Self:
-        """Make ready for forecasting: matrices are cast once instead of on every call."""
+    def freeze(self, device: torch.device, execution: Execution) -> Self:
+        """Make ready for forecasting: matrices are converted once instead of on every call."""
         self.requires_grad_(False).to(device)
-        self.compute_dtype = dtype
-        for layer in self.modules():
-            if isinstance(layer, GroupAttention):
-                layer.fuse(dtype)
-        for layer in self.projections().values():
-            layer.to(dtype)
+        self.execution = execution
+        for layer in self.modules():  # each attention comes before the projections that it reads
+            if isinstance(layer, GroupAttention | Projection):
+                layer.freeze(execution.dtype)
         return self

@@ -11,12 +11,14 @@ from torch import Tensor
 from chronoforge.batch import Batch
 from chronoforge.config.architecture import KINDS
 from chronoforge.config.schema import TrainConfig
+from chronoforge.model.acceleration import has_varlen, verified
+from chronoforge.model.block import Execution
 from chronoforge.model.cost import forward_flops
 from chronoforge.model.hardware import DTYPES
 from chronoforge.model.loss import pinball
 from chronoforge.model.network import Network
 from chronoforge.training.datamodule import MicroBatch
-from chronoforge.training.optimizer import Optimizer, rate_factor
+from chronoforge.training.optimizer import Optimizer
 from chronoforge.training.world import World
 
 
@@ -27,8 +29,10 @@ class TrainingModule(lightning.LightningModule):
         super().__init__()
         self.network, self.settings, self.world, self.first_step = network, train, world, first_step
         # The network casts for itself, so weights stay in float32 and every strategy computes alike.
-        network.compute_dtype = DTYPES[train.precision]
-        network.recompute_activations = train.activation_checkpointing
+        dtype = DTYPES[train.precision]
+        varlen, compiler = has_varlen(world.device, dtype), "inductor" if train.compile else None
+        wanted = Execution(dtype, train.activation_checkpointing, varlen, compiler)
+        network.execution = verified(wanted, network.architecture, world.device, training=True)
         levels = network.architecture.quantiles
         self.levels = torch.tensor(levels, device=world.device)
         self.p10_weights = self.levels.new_tensor([np.interp(0.1, levels, row) for row in np.eye(len(levels))])
@@ -39,7 +43,9 @@ class TrainingModule(lightning.LightningModule):
             for index, (name, parameter) in enumerate(trained.items())
             if train.optimizer == "muon" and name.startswith("blocks.") and parameter.ndim == 2
         ]
-        self.optimizer = Optimizer(list(trained.values()), matrices, train, network.compute_dtype)
+        self.optimizer = Optimizer(
+            list(trained.values()), matrices, dtype, train.weight_decay, train.clip, sharded=train.strategy != "ddp"
+        )
         self.optimizer.moments.update(moments)
 
         # This rank's part of the step under way.
@@ -58,10 +64,10 @@ class TrainingModule(lightning.LightningModule):
     def training_step(self, micro: MicroBatch, index: int) -> Tensor:
         accumulation = self.trainer.accumulate_grad_batches
         if index % accumulation == 0:
-            self.scored = self.world.total(torch.tensor(float(micro.scored_in_share))).clamp(min=1)
+            self.scored = self.world.total(self.levels.new_full((), micro.scored_in_share)).clamp(min=1)
             self.sums, self.tokens, self.flops = self.levels.new_zeros(2, len(KINDS)), 0, 0
             self.optimizer.rate = float(self.settings.lr) * rate_factor(self.step, self.settings)
-            self.optimizer.gradient_norm = math.nan
+            self.optimizer.gradient_norm = self.levels.new_full((), math.nan)
         batch = micro.batch
         losses = pinball(self.network(batch), batch.labels, self.levels)
         self.sums += _by_kind(batch, losses.detach(), ~batch.labels.isnan())
@@ -79,6 +85,12 @@ class TrainingModule(lightning.LightningModule):
         return quantiles, _by_kind(batch, pinball(quantiles, batch.labels, self.levels), ~batch.labels.isnan(), below)
 
 
+def rate_factor(step: int, train: TrainConfig) -> float:
+    """Warm-up, stable, linear decay. `step` counts from 0."""
+    warmup = min(train.warmup_steps, train.steps // 10) + 1
+    return min(1.0, (step + 1) / warmup, (train.steps - step) / max(train.decay_share * train.steps, 1))
+
+
 def _by_kind(batch: Batch, *per_step: Tensor) -> Tensor:
     per_token = torch.stack([values.sum(dim=1, dtype=torch.float32) for values in per_step])
-    return per_token @ torch.nn.functional.one_hot(batch.kinds, len(KINDS)).float()
+    return per_token @ (batch.kinds[:, None] == torch.arange(len(KINDS), device=per_token.device)).float()

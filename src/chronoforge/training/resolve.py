@@ -17,6 +17,8 @@ from chronoforge.model.hardware import choose_precision
 from chronoforge.training.tracking import choose_mode
 from chronoforge.training.world import World
 
+COMPILE_STEPS = 2000  # a shorter run would not win back the minute or so that compiling takes
+
 # These say where and how fast a run goes, not what it learns.
 FREE_KEYS = (
     "run.dir",
@@ -27,6 +29,7 @@ FREE_KEYS = (
     "train.workers",
     "train.device_tokens",
     "train.activation_checkpointing",
+    "train.compile",
     "train.timeout_minutes",
     "train.checkpoint_every",
     "train.keep_checkpoints",
@@ -82,6 +85,7 @@ def automatic_choices(config: Config, architecture: Architecture, world: World) 
         "train.precision": choose_precision("auto", world.device),
         "train.device_tokens": 32_768 if on_gpu else 4096,
         "train.workers": min(12, max(1, usable_cores() // _ranks_sharing_cores(world) - 1)) if on_gpu else 0,
+        "train.compile": on_gpu and train.strategy != "zero3" and train.steps >= COMPILE_STEPS,
         "train.validate_every": min(max(train.steps // 10, 10), 1000),
         "wandb.mode": choose_mode() if config.wandb.mode == "auto" else None,
     }

@@ -41,7 +41,7 @@ class Supervisor(lightning.Callback):
         self.config, self.module, self.data, self.saver, self.reports = config, module, data, saver, reports
         self.progress, self.best = progress, best
         self.world, self.train = module.world, config.train
-        self.peak_flops = peak_flops(self.world.device, module.network.compute_dtype)
+        self.peak_flops = peak_flops(self.world.device, module.network.execution.dtype)
         self.stop_signal = 0
         self.handlers = ExitStack()
 
@@ -74,7 +74,9 @@ class Supervisor(lightning.Callback):
         self.step_began = time.perf_counter()
 
     def _measure_step(self) -> dict[str, float]:
-        module, seconds = self.module, time.perf_counter() - self.step_began
+        module = self.module
+        gradient_norm = module.optimizer.gradient_norm.item()  # the host's first wait for the device in this step
+        seconds = time.perf_counter() - self.step_began
         wishes = [number in signals.received for number in signals.STOP_SIGNALS]
         own = [module.tokens, module.flops / self.peak_flops / seconds, self.data.waited / seconds, *wishes]
         self.data.waited = 0.0
@@ -86,7 +88,7 @@ class Supervisor(lightning.Callback):
             "step": self.progress.step,
             "train/loss": sum(losses) / max(sum(counts), 1),
             "train/lr": module.optimizer.rate,
-            "train/grad_norm": module.optimizer.gradient_norm,
+            "train/grad_norm": gradient_norm,
             "train/tokens": int(tokens),
             "train/context": self.data.shares.sampler.limits(self.progress.step - 1)[0],
             "speed/tokens_per_second": tokens / seconds,

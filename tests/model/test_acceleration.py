@@ -1,0 +1,117 @@
+"""The GPU path, as far as a CPU can check it."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.attention.varlen
+from helpers import TOY, random_network, write_config
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from chronoforge import train
+from chronoforge.batch import Windows, pack
+from chronoforge.model.acceleration import verified
+from chronoforge.model.block import Execution
+from chronoforge.training.module import TrainingModule
+from chronoforge.training.optimizer import Optimizer
+
+CPU = torch.device("cpu")
+
+
+def random_batch(seed, architecture=TOY, group=3):
+    rng, parts = np.random.default_rng(seed), []
+    for _ in range(rng.integers(1, 5)):
+        rows, history = np.arange(rng.integers(3, 30)), int(rng.integers(5, 200))
+        values = rng.normal(size=(len(rows), history + rng.integers(1, 30)))
+        parts.append(Windows(values, history, rows // group, rows == 1, rows != 1))
+    return pack(parts, architecture)
+
+
+def gradients(network, batch, execution):
+    network.execution = execution
+    return torch.autograd.grad(network(batch).square().mean(), list(network.parameters()))
+
+
+def test_compiled_stages_have_no_graph_break_and_new_shapes_compile_nothing():
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    architecture = TOY.but(blocks=4)
+    network, compiled = random_network(architecture), Execution(compiler=counting)
+    gradients(network, random_batch(0), compiled)  # a graph break would raise
+    assert len(graphs) == 2 + 2 * 3  # embedding and head; three stages for the last block, and for all others
+    gradients(network, random_batch(0, group=1), compiled)
+    warm = len(graphs)
+    for seed in range(1, 12):
+        batch = random_batch(seed, group=seed % 4 + 1)
+        torch.testing.assert_close(gradients(network, batch, compiled), gradients(network, batch, Execution()))
+    assert len(graphs) == warm <= 12
+
+
+def set_by_set(q, k, v, query_starts, key_starts, most_queries, most_keys):
+    """What torch documents of `varlen_attn`."""
+    assert query_starts.dtype == key_starts.dtype == torch.int32
+    assert (most_queries, most_keys) == (query_starts.diff().max(), key_starts.diff().max())
+    mixed = []
+    for queries, keys in zip(pairwise(query_starts), pairwise(key_starts), strict=True):
+        scores = torch.einsum("qhd,khd->hqk", q[slice(*queries)], k[slice(*keys)]) / q.shape[2] ** 0.5
+        mixed.append(torch.einsum("hqk,khd->qhd", scores.softmax(-1), v[slice(*keys)]))
+    return torch.cat(mixed)
+
+
+def wrong_gradient(q, *rest):
+    return set_by_set(2 * q - q.detach(), *rest)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("kernel", "fault"), [(set_by_set, None), (wrong_gradient, "is off by"), (None, "Error")])
+def test_a_kernel_is_trusted_only_if_it_matches_the_plain_path(monkeypatch, caplog, kernel, fault, dtype):
+    if kernel:  # torch's own needs a GPU
+        monkeypatch.setattr(torch.nn.attention.varlen, "varlen_attn", kernel)
+    assert verified(Execution(dtype, varlen=True), TOY, CPU, training=True).varlen == (fault is None)
+    assert fault in caplog.text if fault else not caplog.text
+
+
+class HostReads(TorchDispatchMode):
+    """Operations that make the host wait for a device, and the count of all."""
+
+    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "lift_fresh", "repeat_interleave")
+
+    def __init__(self):
+        super().__init__()
+        self.found, self.seen = set(), set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.seen.add(function.__name__.split(".")[0])
+        self.found |= {name for name in self.WAITING if name in function.__name__}
+        return function(*args, **kwargs or {})
+
+
+def test_a_step_never_reads_a_value_back(monkeypatch):
+    reads, step, muon = HostReads(), TrainingModule.training_step, Optimizer._muon
+
+    def first(*arguments):
+        reads.__enter__()
+        return step(*arguments)
+
+    def last(*arguments):
+        muon(*arguments)
+        reads.__exit__(None, None, None)
+
+    monkeypatch.setattr(TrainingModule, "training_step", first)
+    monkeypatch.setattr(Optimizer, "_muon", last)
+    train(write_config(train={"steps": 3}))
+    assert {"_fused_adamw_", "threshold_backward", "baddbmm"} <= reads.seen
+    assert not reads.found
+
+
+def test_lone_tokens_train_alike_through_one_product_and_through_two(monkeypatch):
+    network, batch = random_network(), random_batch(1, group=1)
+    assert network.blocks[0].group.joins(len(batch.positions))
+    joined = gradients(network, batch, Execution())
+    monkeypatch.setattr(type(network.blocks[0].group), "joins", lambda *_: False)
+    torch.testing.assert_close(joined, gradients(network, batch, Execution()))

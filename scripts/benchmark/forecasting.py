@@ -8,19 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from chronos import Chronos2Pipeline
-from turns import Lap, Side
+from turns import DEVICE, Lap, Side, peer_attention
 
 from chronoforge import Forecaster
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 DTYPES = {"fp32": "float32", "bf16": "bfloat16", "default": "float32"}
 PEER_COMMAND = """
 import sys, pandas
 from chronos import Chronos2Pipeline
-model, table, horizon, dtype, device, rows, out = sys.argv[1:]
-pipeline = Chronos2Pipeline.from_pretrained(model, dtype=dtype, device_map=device)
+model, table, horizon, dtype, attention, device, rows, out = sys.argv[1:]
+pipeline = Chronos2Pipeline.from_pretrained(model, dtype=dtype, attn_implementation=attention, device_map=device)
 options = dict(id_column="id", prediction_length=int(horizon), quantile_levels=[0.1, 0.5, 0.9], batch_size=int(rows))
 pipeline.predict_df(pandas.read_csv(table, parse_dates=["timestamp"]), **options).to_csv(out, index=False)
 """
@@ -36,9 +34,9 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "1": Workload(1, 512, 512, 28, 64),
-    "1000": Workload(1000, 256, 256, 28, 64),
-    "50000": Workload(50_000, 32, 32, 12, 128),
+    "1": Workload(1, 512, 512, 28, 256),
+    "1000": Workload(1000, 256, 256, 28, 256),
+    "50000": Workload(50_000, 32, 32, 12, 256),
     "ragged-covariates": Workload(100, 40, 1000, 48, 16, covariates=2),
 }
 
@@ -55,7 +53,17 @@ def sides(workload: Workload, model: Path, precision: str, interface: str, folde
     return {
         "ours": partial(_command, "-m", "chronoforge", "forecast", model, table, *options),
         "peer": partial(
-            _command, "-c", PEER_COMMAND, model, table, workload.horizon, DTYPES[precision], DEVICE, rows, out
+            _command,
+            "-c",
+            PEER_COMMAND,
+            model,
+            table,
+            workload.horizon,
+            DTYPES[precision],
+            peer_attention(precision),
+            DEVICE,
+            rows,
+            out,
         ),
     }
 
@@ -80,7 +88,9 @@ def _ours(workload: Workload, model: Path, precision: str, lap: Lap) -> None:
 
 
 def _peer(workload: Workload, model: Path, precision: str, rows: int, lap: Lap) -> None:
-    pipeline = Chronos2Pipeline.from_pretrained(model, dtype=DTYPES[precision], device_map=DEVICE)
+    pipeline = Chronos2Pipeline.from_pretrained(
+        model, dtype=DTYPES[precision], attn_implementation=peer_attention(precision), device_map=DEVICE
+    )
     options = {"prediction_length": workload.horizon, "quantile_levels": [0.1, 0.5, 0.9], "batch_size": rows}
     _repeat(partial(pipeline.predict_df, id_column="id", **options), workload, lap)
 

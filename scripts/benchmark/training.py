@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import torch
 from chronos import Chronos2Pipeline
 from chronos.chronos2.dataset import Chronos2Dataset
 from torch.optim.optimizer import register_optimizer_step_post_hook
-from turns import Lap, Side
+from turns import DEVICE, Lap, Side, peer_attention
 
 from chronoforge import train
 from chronoforge.batch import Windows, row_tokens
@@ -22,7 +21,6 @@ from chronoforge.config.loading import load_config
 from chronoforge.data.corpus.preparing import open_sampler, prepare_sources
 
 ROWS, PATCH, DRAWN_STEPS = 256, 16, 40
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Workload:
     horizon: int = 32
     ragged: bool = False
     rows: int = ROWS
-    peer_rows: int = 32  # on a CPU the peer is fastest when it accumulates passes of this many rows
+    peer_rows: int = 16  # on a CPU the peer is fastest when it accumulates passes of this many rows
     settings: dict[str, Any] = field(default_factory=dict)
 
 
@@ -41,8 +39,8 @@ WORKLOADS = {
     "univariate": Workload((1,), 512, peer_rows=64),
     "groups-of-8": Workload((8,), 512, peer_rows=64),
     "one-group": Workload((500,), 256, rows=500, peer_rows=500),
-    "history-8192": Workload((1,), 8192, peer_rows=4),
-    "short": Workload((1, 3), 96, horizon=16, ragged=True, peer_rows=256),
+    "history-8192": Workload((1,), 8192, peer_rows=2),
+    "short": Workload((1, 3), 96, horizon=16, ragged=True, peer_rows=128),
 }
 
 
@@ -126,20 +124,18 @@ def _peer(workload: Workload, model: str, precision: str, windows: list[Windows]
     register_optimizer_step_post_hook(after_step)
     loading, options = {}, {}
     if precision != "default":
-        size = (
-            int(os.environ.get("PEER_ROWS", workload.peer_rows))
-            if DEVICE == "cpu"
-            else min(workload.rows, 2**20 // workload.history)
-        )
-        loading = {"dropout_rate": 0.0, "attn_implementation": os.environ.get("PEER_ATT", "sdpa")}
+        size = workload.peer_rows if DEVICE == "cpu" else min(workload.rows, 2**20 // workload.history)
+        loading = {"dropout_rate": 0.0, "attn_implementation": peer_attention(precision)}
         options = {"batch_size": size, "gradient_accumulation_steps": max(1, workload.rows // size)}
         options |= {"bf16": precision == "bf16", "tf32": False}
     pipeline = Chronos2Pipeline.from_pretrained(model, device_map=DEVICE, **loading)
     pipeline.fit(inputs, workload.horizon, min_past=1, output_dir=_scratch(), **options)
 
 
-def _as_input(group: Windows, start: int) -> dict[str, Any]:
+def _as_input(group: Windows, start: int) -> np.ndarray | dict[str, Any]:
     values = group.values[:, start:].astype(np.float32)
+    if group.scored.all():
+        return values
     return {
         "target": values[group.scored],
         "past_covariates": {str(row): values[row] for row in np.flatnonzero(~group.scored)},

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Lap = Callable[[float], None]
 Side = Callable[[Lap], None]  # calls lap(units of work) after each repeat, and is ended from outside
 
@@ -17,6 +18,11 @@ _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
     ["chronos.chronos2.trainer", "chronoforge.training.fit", "chronoforge.forecast.forecaster"]
 )
+
+
+def peer_attention(precision: str) -> str:
+    """Its faster choice: torch's fused CPU kernel is slow in bfloat16."""
+    return "eager" if (DEVICE, precision) == ("cpu", "bf16") else "sdpa"
 
 
 def take_turns(sides: Mapping[str, Side], laps: int) -> dict[str, tuple[np.ndarray, float]]:

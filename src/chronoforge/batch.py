@@ -133,6 +133,10 @@ def row_tokens(history: int | np.ndarray, horizon: int, patch_size: int) -> np.n
     return np.asarray(-(-history // patch_size) + 1 + -(-horizon // patch_size))
 
 
+def label_limit(architecture: Architecture) -> float:
+    return float(np.arcsinh(LABEL_LIMIT)) if architecture.asinh else LABEL_LIMIT
+
+
 def pack(parts: Sequence[Windows], architecture: Architecture) -> Batch:
     scalings = [Scaling.of(part.values[:, : part.history]) for part in parts]
     pieces, first_slot = [], 0
@@ -168,7 +172,7 @@ def _tokenise(part: Windows, scaling: Scaling, architecture: Architecture, first
     size = architecture.patch_size
     past, future = -(-part.history // size), -(-part.horizon // size)
     scaled = scaling.standardise(part.values)
-    limit = np.arcsinh(LABEL_LIMIT) if architecture.asinh else LABEL_LIMIT
+    limit = label_limit(architecture)
     if architecture.asinh:
         np.arcsinh(scaled, out=scaled)
 
@@ -176,7 +180,7 @@ def _tokenise(part: Windows, scaling: Scaling, architecture: Architecture, first
     steps[:, past * size - part.history : past * size] = scaled[:, : part.history]
     ahead = steps[:, (past + 1) * size :]
     ahead[:, : part.horizon] = scaled[:, part.history :]
-    labels = ahead[part.scored].clip(-float(limit), float(limit))
+    labels = ahead[part.scored].clip(-limit, limit)
     labels[(scaling.flat[:, 0] | part.known)[part.scored]] = np.nan  # a flat history gives no scale to score on
     ahead[~part.known] = np.nan
 

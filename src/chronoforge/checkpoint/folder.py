@@ -18,7 +18,7 @@ from chronoforge.config.schema import Grouping, Section, SourceRecord, TableSpec
 from chronoforge.errors import InputError, listing
 from chronoforge.model.network import Network
 
-CONFIG, WEIGHTS, NOTES = "config.json", "model.safetensors", "chronoforge.json"
+CONFIG, WEIGHTS, NOTES, CARD = "config.json", "model.safetensors", "chronoforge.json", "README.md"
 NOTES_FORMAT = 1
 ROUTING = "group_routing"  # our own key in config.json, which other readers pass over
 

@@ -90,6 +90,7 @@ class Source(TableSpec, Grouping):
     weight: PositiveFloat = 1.0
     mixup: Share = 0.0
     allow_benchmark: bool = False
+    credit: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -144,6 +145,7 @@ class ModelConfig(Section):
     patch_size: PositiveInt | None = None
     quantiles: tuple[float, ...] | None = None
     routing: Names = []
+    pruned: bool = False
 
     @model_validator(mode="after")
     def _routing_can_be_trained(self) -> Self:
@@ -153,7 +155,7 @@ class ModelConfig(Section):
 
     @property
     def dimensions(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"size", "init", "routing"}, exclude_none=True)
+        return self.model_dump(exclude={"size", "init", "routing", "pruned"}, exclude_none=True)
 
 
 class KindWeights(Section):
@@ -198,6 +200,8 @@ class TrainConfig(Section):
     decay_share: Share = 0.6
     clip: PositiveFloat | None = 1.0
     lora: Lora | None = None
+    teacher: Text | None = None
+    teacher_share: Share = 0.8
     precision: Precision = "auto"
     strategy: Literal["ddp", "zero1", "zero2", "zero3"] = "ddp"
     devices: PositiveInt | Auto = "auto"
@@ -244,9 +248,11 @@ class Config(Section):
     wandb: WandbConfig = WandbConfig()
 
     @model_validator(mode="after")
-    def _lora_needs_a_model(self) -> Self:
+    def _starting_weights_exist(self) -> Self:
         if self.train.lora and not self.fine_tuning:
             raise ValueError("train.lora adapts a trained model; set model.init or remove train.lora")
+        if self.model.pruned and (self.fine_tuning or not self.train.teacher):
+            raise ValueError("model.pruned starts from the teacher's weights; set train.teacher, and no model.init")
         return self
 
     @property

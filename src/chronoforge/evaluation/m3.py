@@ -4,9 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from chronoforge.checkpoint.folder import CARD
+from chronoforge.checkpoint.locate import locate_model
 from chronoforge.data.corpus.competitions import m3_monthly_panel
 from chronoforge.data.grouping import alone
 from chronoforge.evaluation.baselines import seasonal_error, seasonal_naive
+from chronoforge.files import write_text
 from chronoforge.forecast.engine import forecast_chunks
 from chronoforge.forecast.forecaster import Forecaster
 from chronoforge.forecast.quantiles import DECILES, at_levels, quantile_loss
@@ -26,11 +29,14 @@ def report_m3_monthly(run: Path) -> None:
     actuals = np.stack([values[-HORIZON:] for values in series])
     scales = np.array([[seasonal_error(values[:-HORIZON], SEASON)] for values in series])
     naive = np.stack([seasonal_naive(values[:-HORIZON], SEASON, HORIZON, DECILES) for values in series])
-    print(f"\nM3 monthly: {len(series):,} series, {HORIZON} months ahead, never trained on. Lower is better.")
-    print(f"{'':<16}{'SQL':>8}{'MASE':>8}")
+    lines = [f"M3 monthly (Makridakis and Hibon, 2000): {len(series):,} series, {HORIZON} steps. Lower is better."]
+    lines.append(f"{'':<16}{'SQL':>8}{'MASE':>8}")
     for name, quantiles in (("this model", ours), ("seasonal naive", naive)):
         scaled_loss = np.mean(quantile_loss(quantiles, actuals, DECILES) / scales)
-        print(f"{name:<16}{scaled_loss:8.3f}{np.mean(np.abs(quantiles[..., 4] - actuals) / scales):8.3f}")
+        lines.append(f"{name:<16}{scaled_loss:8.3f}{np.mean(np.abs(quantiles[..., 4] - actuals) / scales):8.3f}")
+    print("", *lines, sep="\n")
+    card = locate_model(run) / CARD
+    write_text(card, "\n".join([card.read_text(encoding="utf-8"), "```", *lines, "```\n"]))
 
     fans = [
         Fan(f"M3 monthly, series {i + 1}", np.arange(len(series[i])), series[i], ours[i, :, ::4], DECILES[::4])

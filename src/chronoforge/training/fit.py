@@ -12,19 +12,22 @@ import numpy as np
 from chronoforge.checkpoint.folder import Notes, read_model, read_notes
 from chronoforge.checkpoint.locate import checkpoints, locate_model
 from chronoforge.config.schema import Config, TableSpec
-from chronoforge.data.corpus.preparing import mention_left_out, open_sampler, prepare_sources, source_records
+from chronoforge.data.corpus.preparing import mention_left_out, open_sampler, prepare_sources
 from chronoforge.data.corpus.store import Store
 from chronoforge.data.sampler import Sampler
 from chronoforge.errors import InputError, Interrupted, log, notice
 from chronoforge.model.hardware import keep_freed_memory
 from chronoforge.model.network import Network
+from chronoforge.training.card import model_card
 from chronoforge.training.datamodule import DataModule
 from chronoforge.training.module import TrainingModule
 from chronoforge.training.reports import FirstRankReports, Reports
-from chronoforge.training.run_folder import MODEL, RunFolder, Start
+from chronoforge.training.resolve import input_records
+from chronoforge.training.run_folder import METRICS, MODEL, RunFolder, Start
 from chronoforge.training.saving import BEST, WEIGHTS, Progress, Saver, moments_file, read_progress, read_tensors
 from chronoforge.training.strategies import trainer_options
 from chronoforge.training.supervisor import Supervisor
+from chronoforge.training.teacher import pruned_teacher
 from chronoforge.training.world import World
 
 Value = TypeVar("Value")
@@ -40,7 +43,7 @@ def run_rank(config: Config, world: World) -> bool:
     folder = RunFolder(config)
     with world.joined(config.train), ExitStack() as cleanup:
         cleanup.callback(folder.release)
-        start = world.together(lambda: folder.begin(config, source_records(config, stores), world), first_only=True)
+        start = world.together(lambda: folder.begin(config, input_records(config, stores), world), first_only=True)
         if start is None:
             notice(f"{folder.path} is finished. Raise train.steps to extend it, or choose another run.dir.")
             return False
@@ -48,7 +51,8 @@ def run_rank(config: Config, world: World) -> bool:
         if "identity" in start.architecture.modes:
             notice("the Chronos-2 format has no identity routing: other readers agree on series without a group only.")
         progress = _resumed_progress(start, world)
-        network = _network(start)
+        sampler = open_sampler(start.config, stores, start.architecture.patch_size)
+        network = _network(start, sampler, world)
         saver = Saver(folder.path, network, _notes(start, stores), start.config.train, world)
         reports = Reports()
 
@@ -57,15 +61,16 @@ def run_rank(config: Config, world: World) -> bool:
             reports = FirstRankReports(start, folder.path, progress.step)
             cleanup.callback(reports.close)
 
+        def export() -> None:
+            card = model_card(start, progress, folder.path / METRICS, world.device)
+            saver.final_model(checkpoints(folder.path)[-1], folder.path / MODEL, card)
+
         world.together(open_reports, first_only=True)
         stop_signal = 0
         if not progress.is_done(start.config.train):
-            sampler = open_sampler(start.config, stores, start.architecture.patch_size)
             stop_signal = _fit(start, sampler, saver, reports, progress)
         if progress.is_done(start.config.train):
-            world.together(
-                lambda: saver.final_model(checkpoints(folder.path)[-1], folder.path / MODEL), first_only=True
-            )
+            world.together(export, first_only=True)
             reports.finished(folder.path / MODEL, progress)
         # srun ends all ranks soon after one exits, so none may leave before the logs are closed.
         world.together(cleanup.close)
@@ -109,13 +114,15 @@ def _resumed_progress(start: Start, world: World) -> Progress:
     return progress
 
 
-def _network(start: Start) -> Network:
+def _network(start: Start, sampler: Sampler, world: World) -> Network:
     config = start.config
     if start.checkpoint:
         network = Network(start.architecture)
     elif config.model.init:
         network, weights = Network(start.architecture), read_model(locate_model(config.model.init)).state_dict()
         network.load_state_dict({name: weights[name] for name in network.state_dict()})
+    elif config.model.pruned:
+        network = pruned_teacher(sampler, start.architecture, world.device)
     else:
         network = Network.fresh(start.architecture, config.run.seed)
     if config.train.lora:
@@ -128,15 +135,17 @@ def _network(start: Start) -> Network:
 def _notes(start: Start, stores: Sequence[Store | None]) -> Notes:
     if start.checkpoint:
         return read_notes(start.checkpoint)
-    init = start.config.model.init
+    init, teacher = start.config.model.init, start.config.train.teacher
+    sources = [source for model in (init, teacher) if model for source in read_notes(locate_model(model)).sources]
+    sources += start.record.sources
     if init is None:
-        return Notes(sources=start.record.sources)
+        return Notes(sources=sources)
     # How one file spells its dates, or how often it has rows, says nothing about the next.
     tables = [TableSpec(**store.description["table"]) for store in stores if store and "table" in store.description]
     roles = [table.but(freq=None, date_format=None, decimal=None) for table in tables]
     return Notes(
         init=init,
-        sources=[*read_notes(locate_model(init)).sources, *start.record.sources],
+        sources=sources,
         columns=_agreed(roles),
         grouping=_agreed([source.grouping for source in start.config.data.sources if not source.synthetic]),
     )

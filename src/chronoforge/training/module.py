@@ -19,6 +19,7 @@ from chronoforge.model.loss import pinball
 from chronoforge.model.network import Network
 from chronoforge.training.datamodule import MicroBatch
 from chronoforge.training.optimizer import Optimizer
+from chronoforge.training.teacher import Teacher
 from chronoforge.training.world import World
 
 
@@ -33,6 +34,7 @@ class TrainingModule(lightning.LightningModule):
         varlen, compiler = has_varlen(world.device, dtype), "inductor" if train.compile else None
         wanted = Execution(dtype, train.activation_checkpointing, varlen, compiler)
         network.execution = verified(wanted, network.architecture, world.device, training=True)
+        self.teacher = Teacher(train.teacher, world.device, network.execution) if train.teacher else None
         levels = network.architecture.quantiles
         self.levels = torch.tensor(levels, device=world.device)
         self.p10_weights = self.levels.new_tensor([np.interp(0.1, levels, row) for row in np.eye(len(levels))])
@@ -69,10 +71,14 @@ class TrainingModule(lightning.LightningModule):
             self.optimizer.rate = float(self.settings.lr) * rate_factor(self.step, self.settings)
             self.optimizer.gradient_norm = self.levels.new_full((), math.nan)
         batch = micro.batch
-        losses = pinball(self.network(batch), batch.labels, self.levels)
+        quantiles = self.network(batch)
+        losses = pinball(quantiles, batch.labels, self.levels)
         self.sums += _by_kind(batch, losses.detach(), ~batch.labels.isnan())
         self.tokens += len(batch.positions)
         self.flops += (2 if self.settings.lora else 3) * forward_flops(self.network.architecture, batch)
+        if self.teacher:
+            losses = losses.lerp(self.teacher.loss(quantiles, batch, self.levels), self.settings.teacher_share)
+            self.flops += forward_flops(self.teacher.network.architecture, batch)
         # Ranks and micro-batches are averaged; undo that, to leave a sum over the global count of scored steps.
         return losses.sum() * (self.world.size * accumulation / self.scored)
 

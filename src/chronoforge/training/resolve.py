@@ -1,19 +1,23 @@
 """Settling what `auto` means for a run, and whether a config can continue an earlier one."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from importlib.util import find_spec
 from typing import Any
 
 import torch
 
-from chronoforge.checkpoint.folder import read_architecture
+from chronoforge.checkpoint.folder import WEIGHTS, read_architecture
 from chronoforge.checkpoint.locate import locate_model
 from chronoforge.config.architecture import Architecture
 from chronoforge.config.loading import flattened, scratch_architecture, size_dimensions
-from chronoforge.config.schema import Config, TrainConfig
+from chronoforge.config.schema import Config, SourceRecord, TrainConfig
+from chronoforge.data.corpus.preparing import source_records
+from chronoforge.data.corpus.store import Store
 from chronoforge.errors import InputError
+from chronoforge.files import checksum
 from chronoforge.model.hardware import choose_precision
+from chronoforge.training.teacher import as_student
 from chronoforge.training.tracking import choose_mode
 from chronoforge.training.world import World
 
@@ -47,19 +51,31 @@ def require_strategy(train: TrainConfig) -> None:
 
 
 def starting_architecture(config: Config) -> Architecture:
-    if config.model.init is None:
-        return scratch_architecture(config)
-    architecture = read_architecture(locate_model(config.model.init))
+    init = config.model.init
+    architecture = _inherited_architecture(config, init) if init else scratch_architecture(config)
+    return as_student(architecture, config) if config.train.teacher else architecture
+
+
+def _inherited_architecture(config: Config, init: str) -> Architecture:
+    architecture = read_architecture(locate_model(init))
     asked = (size_dimensions(config.model.size) if config.model.size else {}) | config.model.dimensions
     for name, value in asked.items():
         if value != getattr(architecture, name):
             key = name if name in config.model.dimensions else "size"
             raise InputError(
-                f"model.{key} asks for {name} {value}, but {config.model.init} has {getattr(architecture, name)}. "
+                f"model.{key} asks for {name} {value}, but {init} has {getattr(architecture, name)}. "
                 f"Remove model.{key}, or set it to null."
             )
     patches = max(architecture.output_patches, -(-config.data.horizon // architecture.patch_size))
     return architecture.but(output_patches=patches).rerouted(config.model.routing)
+
+
+def input_records(config: Config, stores: Sequence[Store | None]) -> list[SourceRecord]:
+    """What a run learns from: its sources, and any teacher's weights."""
+    records = source_records(config, stores)
+    if teacher := config.train.teacher:
+        records.append(SourceRecord(source=f"teacher {teacher}", digest=checksum(locate_model(teacher) / WEIGHTS)))
+    return records
 
 
 def automatic_devices(config: Config) -> int:
@@ -78,7 +94,9 @@ def automatic_choices(config: Config, architecture: Architecture, world: World) 
     # Wider models need smaller steps; a trained one far smaller still.
     narrowness = 128 / architecture.width
     rate = 4e-3 * narrowness**0.5
-    if config.fine_tuning:
+    if config.model.pruned:
+        rate /= 4
+    elif config.fine_tuning:
         rate = min(3e-4 * narrowness**2.5, 1e-3) * (10 if train.lora else 1)
     choices = {
         "train.lr": float(f"{rate:.2g}"),

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from chronoforge.checkpoint.folder import Notes, write_model
+from chronoforge.checkpoint.folder import CARD, Notes, write_model
 from chronoforge.checkpoint.locate import checkpoints, write_manifest
 from chronoforge.config.schema import TrainConfig
 from chronoforge.files import atomically, publish, remove, staging_path
@@ -86,9 +86,10 @@ class Saver:
             if world.is_first:
                 remove(staged)
 
-    def final_model(self, checkpoint: Path, folder: Path) -> None:
+    def final_model(self, checkpoint: Path, folder: Path, card: str) -> None:
         with atomically(folder) as staged:
             self._export(staged, load_file(checkpoint / (BEST if (checkpoint / BEST).exists() else WEIGHTS)))
+            (staged / CARD).write_text(card, encoding="utf-8")
 
     def _export(self, folder: Path, weights: Weights) -> None:
         write_model(folder, self.network.architecture, self.network.merged(weights), self.notes)

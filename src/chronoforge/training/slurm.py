@@ -12,9 +12,9 @@ from pathlib import Path
 
 from chronoforge.config.loading import load_config, parse_overrides
 from chronoforge.config.schema import Config
-from chronoforge.data.corpus.preparing import cache_folder, prepare_sources, source_records
+from chronoforge.data.corpus.preparing import cache_folder, prepare_sources
 from chronoforge.errors import InputError
-from chronoforge.training.resolve import require_strategy
+from chronoforge.training.resolve import input_records, require_strategy
 from chronoforge.training.run_folder import RunFolder
 from chronoforge.training.world import World
 
@@ -54,7 +54,7 @@ def submit(name: str, overrides: Sequence[str], job: Job, dry_run: bool) -> None
     stores = prepare_sources(config, fetch=not dry_run)
     folder = RunFolder(config)
     world = World(size=job.nodes * tasks, local_size=tasks)
-    if folder.examine(config, None if dry_run else source_records(config, stores), world) is None:
+    if folder.examine(config, None if dry_run else input_records(config, stores), world) is None:
         print(f"{folder.path} is finished, so nothing is queued. Raise train.steps to extend it.", file=sys.stderr)
     elif dry_run:
         print(script, end="")

@@ -114,9 +114,11 @@ class Tracker:
                 import wandb
 
                 artifact = wandb.Artifact(f"model-{self.run.id}", type="model")
-                # The folder never changes, so W&B need not keep copies of it.
+                # Only the card can still change, by gaining a score, so W&B need not keep copies of the rest.
                 for file in folder.resolve().iterdir():
-                    artifact.add_file(str(file), skip_cache=True, policy="immutable")
+                    artifact.add_file(
+                        str(file), skip_cache=True, policy="mutable" if file.suffix == ".md" else "immutable"
+                    )
                 self.run.log_artifact(artifact)
 
     def close(self) -> None:

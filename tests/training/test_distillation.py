@@ -1,0 +1,112 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import TOY, metrics, model_bytes, random_network, sales, write_config
+
+from chronoforge import Forecaster, InputError, train
+from chronoforge.checkpoint.folder import Notes, write_model
+from chronoforge.model.acceleration import probe_batch
+from chronoforge.model.network import Network
+from chronoforge.model.pruning import pruned
+
+SHAPE = {"patch_size": 8, "head_dim": 12}
+
+
+def test_pruning_nothing_keeps_the_forecast():
+    teacher, batch = random_network(), probe_batch(TOY)
+    torch.testing.assert_close(pruned(teacher, TOY, [batch])(batch), teacher(batch), atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_pruning_removes_exactly_the_parts_that_do_nothing():
+    teacher, batch = random_network(TOY.but(blocks=3)), probe_batch(TOY)
+    teacher.reg[::4] = 0
+    for name, layer in teacher.projections().items():
+        if name.endswith((".o", ".wo", "embed.output_layer", "embed.residual_layer")):
+            layer.weight[::4] = 0  # a quarter of the residual stream
+            if layer.bias is not None:
+                layer.bias[::4] = 0
+        if name.endswith(".o"):
+            layer.weight[:, :12] = 0
+        if name.endswith((".wo", "output_layer")):
+            layer.weight[:, 1::2] = 0
+    expected = teacher(batch)
+    student = pruned(teacher, TOY.but(width=24, heads=1, feed_forward=32, blocks=3), [batch])
+    torch.testing.assert_close(student(batch), expected, atol=1e-3, rtol=1e-3)
+
+
+@torch.no_grad()
+def test_pruning_drops_the_block_that_hurts():
+    teacher, batch = random_network(TOY.but(blocks=3)), probe_batch(TOY)
+    for name in ("time.o", "group.o", "mlp.wo"):
+        teacher.projections()[f"blocks.1.{name}"].weight.zero_()
+    for layer in (teacher.head.output_layer, teacher.head.residual_layer):  # every level forecasts the same
+        layer.weight.copy_(layer.weight[:8].repeat(21, 1))
+        layer.bias.zero_()
+    expected = teacher(batch)
+    batch.labels = expected[:, 0]
+    teacher.blocks[1].mlp.wo.weight.normal_(generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(pruned(teacher, TOY, [batch])(batch), expected, atol=1e-3, rtol=1e-3)
+
+
+def biased_teacher(shift):
+    """It has other levels than the student, and puts all of them at one height."""
+    network = Network.fresh(TOY.but(quantiles=(0.2, 0.5, 0.8)), seed=0)
+    network.head.output_layer.bias.data.fill_(shift)
+    write_model(Path("teacher"), network.architecture, network.state_dict(), Notes())
+
+
+@pytest.mark.parametrize(("share", "low", "high"), [(1.0, 1.6, 2.7), (0.0, -0.6, 0.6)])
+def test_the_student_follows_the_teacher_by_its_share(share, low, high):
+    biased_teacher(np.arcsinh(2.1))
+    config = write_config(model=SHAPE, train={"teacher": "teacher", "teacher_share": share, "steps": 60, "lr": 0.01})
+    table = sales(100)
+    median = Forecaster.load(train(config)).predict(table, 14)["0.5"].mean()
+    assert low < (median - table["target"].mean()) / table["target"].std() < high
+
+
+def test_a_run_does_not_resume_with_another_teacher():
+    biased_teacher(1.0)
+    config = write_config(model=SHAPE, train={"teacher": "teacher", "steps": 2})
+    train(config)
+    biased_teacher(2.0)
+    with pytest.raises(InputError, match="contents of teacher teacher have changed"):
+        train(config, {"train.steps": 4})
+
+
+def test_a_pruned_student_starts_from_the_teacher_and_trains_alike_on_two_ranks(toy_model):
+    config = write_config(model=SHAPE | {"pruned": True}, train={"teacher": str(toy_model), "steps": 4})
+    still = Forecaster.load(train(config, {"run.dir": "still", "train.lr": 1e-9}), "fp32").predict(sales(100), 8)
+    np.testing.assert_allclose(
+        still["0.5"], Forecaster.load(toy_model, "fp32").predict(sales(100), 8)["0.5"], rtol=1e-4
+    )
+    one, two = (train(config, {"run.dir": str(n), "train.devices": n, "model.width": 24}) for n in (1, 2))
+    np.testing.assert_allclose(metrics(one)["train/loss"], metrics(two)["train/loss"], rtol=1e-4)
+    assert len(model_bytes(one)) < len(model_bytes("still"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model.patch_size": 16}, "patch_size 16"),
+        ({"data.context": 1024}, "data.context is 1024"),
+        ({"model.pruned": True, "model.blocks": 3}, "model.blocks is 3"),
+        ({"model.pruned": True, "train.teacher": None}, "set train.teacher"),
+    ],
+)
+def test_a_student_that_does_not_fit_its_teacher_is_refused(toy_model, changes, message):
+    with pytest.raises(InputError, match=message):
+        train(write_config(model=SHAPE, train={"teacher": str(toy_model)}), changes)
+
+
+def test_the_model_card_has_the_config_data_compute_and_scores_as_text():
+    sales(90, "ab").to_csv("a|b.csv", index=False)
+    sources = [{"path": "a|b.csv", "credit": "`<b>Shop</b>` ```"}, {"synthetic": "mixed", "weight": 3}]
+    run = train(write_config(data={"sources": sources}))
+    card, rows = (run / "model/README.md").read_text(), metrics(run)
+    assert r"| ` a\|b.csv ` | 25% | ```` `<b>Shop</b>` ``` ```` |" in card
+    assert f"````yaml\n{(run / 'config.yaml').read_text()}````" in card
+    assert f"20 steps and {rows['train/tokens'].sum():,} tokens" in card
+    assert f"| all | {rows['val/loss'].iloc[-1]:.4f} |" in card

@@ -38,7 +38,7 @@ def tasks(folder: Path) -> Iterator[tuple[str, pd.DataFrame, int, dict]]:
     yield "weekly", read("m4_weekly"), 2, {"horizon": 13}
     yield "daily", read("chicago_l"), 8, {"target": "riders", "horizon": 28}
     yield "hourly", read("m4_hourly"), 1, {"horizon": 48}
-    air, gases = read("valencia_air_quality", 6000).interpolate(limit=3), ["no2", "pm10", "nox", "o3"]
+    air, gases = read("valencia_air_quality", 6000), ["no2", "pm10", "nox", "o3"]
     yield "air", air, 12, {"target": gases, "horizon": 168}
     yield "ozone known", air, 50, {"target": "o3", "known": ["no2", "wind_speed"], "horizon": 24}
     load = read("vic_elec", 12_000)[::2]

@@ -24,6 +24,6 @@ if ! grep -qsxF "$wanted" "$root/.venv/installed"; then
     pip install --quiet uv 2>&1 | { grep -v '^WARNING' >&2 || true; }
     index=$(pip config get global.index-url 2>/dev/null || true)
     index=${PIP_INDEX_URL:-$index}
-    uv pip install --quiet ${index:+--default-index "$index"} --editable "$root${extras:+[$extras]}"
+    uv pip install --quiet --compile-bytecode ${index:+--default-index "$index"} --editable "$root${extras:+[$extras]}"
     echo "$wanted" >>"$root/.venv/installed"
 fi

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-from scipy.signal import lfilter
 from scipy.special import ndtri
 
 from chronoforge.data.panel import Column
@@ -67,6 +66,8 @@ def error_correlation(past: np.ndarray, known: np.ndarray, season: int, horizon:
 
     `known` (covariate, step) and the season explain swings that the model foresees, so they are taken out first.
     """
+    from scipy.signal import lfilter  # a second to import, which only totals should pay
+
     recent = slice(-max(RECENT_HORIZONS * horizon, 4 * season), None)
     past, known = past[recent], known[:, recent]
     observed = ~np.isnan(past)

@@ -18,6 +18,8 @@ from chronoforge.data.synthetic.parts import (
 )
 
 MAX_LAG = 48
+# How often a covariate of each form raises the target: promotions mostly lift sales, and prices lower them.
+RAISES = {"series": 0.65, "flag": 0.8, "price": 0.1, "category": 0.5}
 
 
 def _siblings(rng: Generator, family: Family, groups: int, size: int, length: int) -> np.ndarray:
@@ -66,9 +68,8 @@ def driven(
         known = rng.random() < 0.85
         # A past covariate helps only if it leads the target.
         lag = rng.integers(1, 4 if known else MAX_LAG + 1, (groups, 1)) * chance(rng, groups, 0.05 if known else 0.6)
-        strength = (
-            np.sign(normal(rng, groups, targets)) * log_uniform(rng, groups, 0.25, 1.5) * chance(rng, groups, 0.8)
-        )
+        sign = np.where(chance(rng, groups, RAISES[form], targets), 1, -1)
+        strength = sign * log_uniform(rng, groups, 0.25, 1.5) * chance(rng, groups, 0.8)
         x += strength[..., None] * delayed(standardised(effect), lag, length)[:, None]
         columns.append(Column(str(form), "known" if known else "past", form == "category"))
         shown.append(values[:, None, MAX_LAG:])

@@ -44,9 +44,9 @@ def trend_season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     # Sized against a season's worth of wandering, or the trend would drown it in long series.
     wandering = np.sqrt(1 + np.minimum(period, 24) * slope.var(axis=1, keepdims=True))
     x += weight(0.75, 0.4, 15) * wandering * seasons
-    x += weight(0.45, 0.4, 4) * wander(rng, log_uniform(rng, rows, 1, 25), length)
-    x += noise(rng, rows, length) + weight(0.12, 3, 10) * events(rng, log_uniform(rng, rows, 0.003, 0.04), length)
-    return observed(rng, x)
+    irregular = weight(0.45, 0.4, 4) * wander(rng, log_uniform(rng, rows, 1, 25), length) + noise(rng, rows, length)
+    irregular += weight(0.12, 3, 10) * events(rng, log_uniform(rng, rows, 0.003, 0.04), length)
+    return observed(rng, x + log_uniform(rng, rows, 0.12, 1.2) * irregular)
 
 
 def calendar(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
@@ -62,9 +62,10 @@ def calendar(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
 
     within_day = day_length > 1
     profile, other = (within_day * season(rng, day_length, length) for _ in range(2))
-    x = profile * (1 + log_uniform(rng, rows, 0.03, 0.5) * wander(rng, day_length * 2, length))
+    x = profile * (1 + log_uniform(rng, rows, 0.02, 0.35) * wander(rng, day_length * 2, length))
+    off *= np.where(within_day, log_uniform(rng, rows, 0.2, 1.2), 1)
     x += off * (uniform(rng, rows, -1.5, 0.4) + uniform(rng, rows, 0, 0.6) * (other - profile))
-    restless = log_uniform(rng, rows, 0.15, 1.5)
+    restless = log_uniform(rng, rows, 0.06, 1.3)
     x += restless * log_uniform(rng, rows, 0.2, 1.5) * wander(rng, day_length * log_uniform(rng, rows, 1, 60), length)
     shocks = recurrence(uniform(rng, rows, 0.2, 0.95), noise(rng, rows, length))
     x += restless * (
@@ -193,11 +194,11 @@ FAMILIES: dict[str, Family] = {
         spikes,
     )
 }
-_SHORT_MIX = np.array([38, 5, 6, 6, 22, 4, 4, 10, 5])
-_LONG_MIX = np.array([20, 40, 7, 5, 7, 4, 7, 7, 3])
+_SHORT_MIX = np.array([46, 8, 3, 3, 20, 3, 2, 11, 4])
+_LONG_MIX = np.array([28, 44, 3, 3, 8, 3, 3, 6, 2])
 
 
 def mixed_family(rng: Generator, length: int) -> Family:
     """Short histories are mostly monthly or weekly in practice, and long ones mostly hourly or daily."""
-    weights = _SHORT_MIX + (_LONG_MIX - _SHORT_MIX) * np.interp(length, [120, 400], [0, 1])
+    weights = _SHORT_MIX + (_LONG_MIX - _SHORT_MIX) * np.interp(length, [100, 300], [0, 1])
     return list(FAMILIES.values())[rng.choice(len(FAMILIES), p=weights / weights.sum())]

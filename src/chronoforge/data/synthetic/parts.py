@@ -101,7 +101,7 @@ def season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     return x + peaked * (x * x - 1)
 
 
-def observed(rng: Generator, x: np.ndarray, exponential: float = 0.45, counted: float = 0.12) -> np.ndarray:
+def observed(rng: Generator, x: np.ndarray, exponential: float = 0.45, counted: float = 0.08) -> np.ndarray:
     """A latent series as it is measured: as it is, on a multiplicative scale, or as counts."""
     rows, x, choice = len(x), standardised(x), rng.random(len(x))
     positive = np.exp((x * log_uniform(rng, rows, 0.06, 0.9)).clip(-8, 8))

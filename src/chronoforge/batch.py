@@ -101,18 +101,18 @@ class Batch:
     scalings: list[Scaling]  # one for each Windows
 
     def to(self, device: torch.device) -> Self:
-        return self._moved(lambda tensor: tensor.to(device, non_blocking=True))
+        return self.moved(lambda tensor: tensor.to(device, non_blocking=True))
 
     def pin_memory(self) -> Self:
-        return self._moved(Tensor.pin_memory)
+        return self.moved(Tensor.pin_memory)
 
-    def _moved(self, move: Callable[[Tensor], Tensor]) -> Self:
-        def moved(value: Any) -> Any:
+    def moved(self, move: Callable[[Tensor], Tensor]) -> Self:
+        def field_moved(value: Any) -> Any:
             if isinstance(value, Sets | Peers):
-                return type(value)(*map(moved, value))
+                return type(value)(*map(field_moved, value))
             return move(value) if isinstance(value, Tensor) else value
 
-        return replace(self, **{field.name: moved(getattr(self, field.name)) for field in fields(self)})
+        return replace(self, **{field.name: field_moved(getattr(self, field.name)) for field in fields(self)})
 
 
 class _Tokens(NamedTuple):

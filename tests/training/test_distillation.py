@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 import torch
 from helpers import TOY, metrics, model_bytes, random_network, sales, write_config
+from hypothesis import given
+from hypothesis import strategies as st
 
 from chronoforge import Forecaster, InputError, train
+from chronoforge.batch import Windows, pack
 from chronoforge.checkpoint.folder import Notes, write_model
 from chronoforge.model.acceleration import probe_batch
 from chronoforge.model.network import Network
 from chronoforge.model.pruning import pruned
+from chronoforge.training.teacher import Lesson
 
 SHAPE = {"patch_size": 8, "head_dim": 12}
 
@@ -61,10 +65,21 @@ def biased_teacher(shift):
 @pytest.mark.parametrize(("share", "low", "high"), [(1.0, 1.6, 2.7), (0.0, -0.6, 0.6)])
 def test_the_student_follows_the_teacher_by_its_share(share, low, high):
     biased_teacher(np.arcsinh(2.1))
-    config = write_config(model=SHAPE, train={"teacher": "teacher", "teacher_share": share, "steps": 60, "lr": 0.01})
+    config = write_config(train={"teacher": "teacher", "teacher_share": share, "steps": 60, "lr": 0.01})
     table = sales(100)
     median = Forecaster.load(train(config)).predict(table, 14)["0.5"].mean()
     assert low < (median - table["target"].mean()) / table["target"].std() < high
+
+
+@given(st.lists(st.tuples(st.integers(1, 4), st.integers(1, 30)), min_size=1, max_size=3), st.integers(1, 24))
+def test_each_label_meets_the_teachers_forecast_of_the_same_step(shapes, patch_size):
+    rng, parts = np.random.default_rng(0), []
+    for count, horizon in shapes:
+        rows = np.arange(count)
+        parts.append(Windows(rng.normal(size=(count, 9 + horizon)), 9, rows // 2, rows == 1, rows != 1))
+    labels, lesson = pack(parts, TOY.but(patch_size=patch_size)).labels, Lesson.of(parts, TOY, patch_size)
+    scored = ~labels.isnan()
+    assert torch.equal(lesson.batch.labels.flatten()[lesson.steps][scored], labels[scored])
 
 
 def test_a_run_does_not_resume_with_another_teacher():
@@ -90,7 +105,7 @@ def test_a_pruned_student_starts_from_the_teacher_and_trains_alike_on_two_ranks(
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model.patch_size": 16}, "patch_size 16"),
+        ({"model.patch_size": 16, "model.pruned": True}, "patch_size 16"),
         ({"data.context": 1024}, "data.context is 1024"),
         ({"model.pruned": True, "model.blocks": 3}, "model.blocks is 3"),
         ({"model.pruned": True, "train.teacher": None}, "set train.teacher"),

@@ -3,7 +3,7 @@
 import math
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -11,13 +11,17 @@ from typing import Self
 import lightning
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from chronoforge.batch import Batch, Windows, pack
+from chronoforge.checkpoint.folder import read_architecture
+from chronoforge.checkpoint.locate import locate_model
 from chronoforge.config.architecture import Architecture
 from chronoforge.data.draws import Draw
 from chronoforge.data.sampler import Sampler, share_out
 from chronoforge.signals import STOP_SIGNALS
+from chronoforge.training.teacher import Lesson
 from chronoforge.training.world import World
 
 # A rank with nothing to do still runs a batch, as the others wait for its gradients. It scores no step.
@@ -28,9 +32,13 @@ _IDLE = Windows(np.array([[0.0, 1.0, np.nan]]), 2, np.zeros(1, int), np.zeros(1,
 class MicroBatch:
     batch: Batch
     scored_in_share: int  # steps scored in all of this rank's micro-batches of the step
+    lesson: Lesson | None
+
+    def moved(self, move: Callable[[Tensor], Tensor]) -> Self:
+        return replace(self, batch=self.batch.moved(move), lesson=self.lesson and self.lesson.moved(move))
 
     def pin_memory(self) -> Self:
-        return replace(self, batch=self.batch.pin_memory())
+        return self.moved(Tensor.pin_memory)
 
 
 class Shares(Dataset[list[MicroBatch]]):
@@ -39,6 +47,8 @@ class Shares(Dataset[list[MicroBatch]]):
     def __init__(self, sampler: Sampler, architecture: Architecture, world: World) -> None:
         self.sampler, self.architecture, self.world = sampler, architecture, world
         self.accumulation = self.passes(sampler.config.train.batch_tokens)
+        teacher = sampler.config.train.teacher
+        self.teacher = read_architecture(locate_model(teacher)) if teacher else None
 
     def passes(self, tokens: int) -> int:
         return math.ceil(tokens / (self.world.size * int(self.sampler.config.train.device_tokens)))
@@ -52,7 +62,9 @@ class Shares(Dataset[list[MicroBatch]]):
         parts = self.windows(self.sampler.plan(step), self.accumulation, training=True)
         batches = [pack(part, self.architecture) for part in parts]
         scored = sum(np.count_nonzero(~np.isnan(batch.labels.numpy())) for batch in batches)
-        return [MicroBatch(batch, int(scored)) for batch in batches]
+        patch_size = self.architecture.patch_size
+        lessons = [Lesson.of(part, self.teacher, patch_size) if self.teacher else None for part in parts]
+        return [MicroBatch(batch, int(scored), lesson) for batch, lesson in zip(batches, lessons, strict=True)]
 
 
 class DataModule(lightning.LightningDataModule):
@@ -73,7 +85,7 @@ class DataModule(lightning.LightningDataModule):
         return [(part, pack(part, self.shares.architecture)) for part in parts]
 
     def transfer_batch_to_device(self, batch: MicroBatch, device: torch.device, dataloader_idx: int) -> MicroBatch:
-        return batch if device.type == "cpu" else replace(batch, batch=batch.batch.to(device))
+        return batch.moved(lambda tensor: tensor.to(device, non_blocking=True))
 
 
 class _MicroBatches:

@@ -76,9 +76,10 @@ class TrainingModule(lightning.LightningModule):
         self.sums += _by_kind(batch, losses.detach(), ~batch.labels.isnan())
         self.tokens += len(batch.positions)
         self.flops += (2 if self.settings.lora else 3) * forward_flops(self.network.architecture, batch)
-        if self.teacher:
-            losses = losses.lerp(self.teacher.loss(quantiles, batch, self.levels), self.settings.teacher_share)
-            self.flops += forward_flops(self.teacher.network.architecture, batch)
+        if self.teacher and micro.lesson:
+            taught = self.teacher.loss(quantiles, batch.labels, micro.lesson, self.levels)
+            losses = losses.lerp(taught, self.settings.teacher_share)
+            self.flops += forward_flops(self.teacher.network.architecture, micro.lesson.batch)
         # Ranks and micro-batches are averaged; undo that, to leave a sum over the global count of scored steps.
         return losses.sum() * (self.world.size * accumulation / self.scored)
 

@@ -1,10 +1,16 @@
 """Distillation: a frozen model whose quantiles the student learns, and whose weights it can start from."""
 
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 import torch
+from einops import rearrange
 from torch import Tensor
 
-from chronoforge.batch import Batch, label_limit, pack
+from chronoforge.batch import Batch, Windows, label_limit, pack
 from chronoforge.checkpoint.folder import read_architecture, read_model
 from chronoforge.checkpoint.locate import locate_model
 from chronoforge.config.architecture import Architecture
@@ -18,7 +24,28 @@ from chronoforge.model.loss import pinball
 from chronoforge.model.network import Network
 from chronoforge.model.pruning import pruned
 
-PRUNING_DRAWS, PRUNING_DRAW_TOKENS = 32, 64
+PRUNING_TOKENS, PRUNING_DRAW_TOKENS = 2048, 64
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A student's windows as its teacher reads them, whose patches may have another size."""
+
+    batch: Batch
+    steps: Tensor  # for each of the student's labels, which of the teacher's output steps it is
+
+    @classmethod
+    def of(cls, parts: Sequence[Windows], teacher: Architecture, patch_size: int) -> Self:
+        steps, first = [], 0
+        for part in parts:
+            ours, theirs = (-(-part.horizon // size) * size for size in (patch_size, teacher.patch_size))
+            starts = first + theirs * np.arange(part.scored.sum())
+            steps.append((starts[:, None] + np.minimum(np.arange(ours), theirs - 1)).reshape(-1, patch_size))
+            first += theirs * len(starts)
+        return cls(pack(parts, teacher), torch.from_numpy(np.concatenate(steps)))
+
+    def moved(self, move: Callable[[Tensor], Tensor]) -> Self:
+        return type(self)(self.batch.moved(move), move(self.steps))
 
 
 class Teacher:
@@ -29,11 +56,12 @@ class Teacher:
         masses = np.diff(level_edges(np.array(self.network.architecture.quantiles)))
         self.masses = torch.tensor(masses, dtype=torch.float32, device=device)
 
-    def loss(self, quantiles: Tensor, batch: Batch, levels: Tensor) -> Tensor:
+    def loss(self, quantiles: Tensor, labels: Tensor, lesson: Lesson, levels: Tensor) -> Tensor:
         """The pinball loss that the student expects if actuals follow the teacher's forecast: (token, step)."""
         limit = label_limit(self.network.architecture)
         with torch.no_grad():
-            samples = self.network(batch).clamp(-limit, limit).transpose(0, 1) + 0 * batch.labels  # NaN if unscored
+            steps = rearrange(self.network(lesson.batch), "token quantile step -> quantile (token step)")
+            samples = steps[:, lesson.steps].clamp(-limit, limit) + 0 * labels  # NaN where not scored
         return (self.masses[:, None, None] * pinball(quantiles, samples, levels)).sum(dim=0)
 
 
@@ -41,7 +69,7 @@ def as_student(architecture: Architecture, config: Config) -> Architecture:
     """Check that the teacher can teach this student. One cut from it takes over how it encodes its inputs."""
     name, data = str(config.train.teacher), config.data
     teacher = read_architecture(locate_model(name))
-    equal, at_most = ["patch_size", "asinh"], {"data.context": (data.context, teacher.context)}
+    equal, at_most = ["asinh"], {"data.context": (data.context, teacher.context)}
     at_most["data.horizon"] = data.horizon, teacher.horizon
     if config.model.pruned:
         if teacher.routing:
@@ -49,7 +77,7 @@ def as_student(architecture: Architecture, config: Config) -> Architecture:
         architecture = architecture.but(
             time_scale=teacher.time_scale, rope_theta=teacher.rope_theta, norm_eps=teacher.norm_eps, asinh=teacher.asinh
         )
-        equal += ["head_dim", "quantiles"]
+        equal += ["patch_size", "head_dim", "quantiles"]
         for size in ("width", "feed_forward", "blocks", "heads"):
             at_most[f"model.{size}"] = getattr(architecture, size), getattr(teacher, size)
     for key in equal:
@@ -64,8 +92,8 @@ def as_student(architecture: Architecture, config: Config) -> Architecture:
 def pruned_teacher(sampler: Sampler, architecture: Architecture, device: torch.device) -> Network:
     """What to keep is judged on many small training draws, which depend on the seed alone."""
     config = sampler.config
-    tokens = config.train.but(batch_tokens=PRUNING_DRAWS * PRUNING_DRAW_TOKENS)
-    small = Sampler(config.but(train=tokens), sampler.sources, architecture.patch_size)
+    small = copy(sampler)
+    small.config = config.but(train=config.train.but(batch_tokens=PRUNING_TOKENS))
     small.draw_tokens = PRUNING_DRAW_TOKENS
     parts = [windows for draw in small.plan(0) if (windows := small.build(draw)).scored.any()]
     teacher = read_model(locate_model(str(config.train.teacher))).to(device)

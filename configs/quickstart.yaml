@@ -3,18 +3,18 @@ run:
   score_on: m3_monthly
 model:
   size: tiny
+  # A day of hours, or two years of months: seasons that line up with patches are learned far sooner.
+  patch_size: 24
 data:
-  context: 512
-  min_context: 48
-  min_horizon: 32
-  horizon: 48
-  first_stage: {share: 0.8, context: 160, horizon: 32}
-  kinds: {univariate: 0.8, cross_learning: 0.04, multivariate: 0.04, covariate: 0.12}
+  context: 768
+  min_context: 40
+  min_horizon: 24
+  horizon: 72
+  first_stage: {share: 0.4, context: 240, horizon: 48}
+  kinds: {univariate: 0.65, cross_learning: 0.02, multivariate: 0.03, covariate: 0.3}
   sources:
-    # Minutes are only enough to learn seasons from data that is full of them.
-    - {synthetic: trend_season, weight: 0.6}
-    - {synthetic: mixed, weight: 0.25}
-    - {package: m1, weight: 0.15, mixup: 0.5, allow_benchmark: true}
+    - {synthetic: mixed, weight: 0.92}
+    - {package: m1, weight: 0.08, mixup: 0.5, allow_benchmark: true}
 train:
   steps: 2150
   batch_tokens: 4096

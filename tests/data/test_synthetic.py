@@ -63,7 +63,7 @@ def correlation(a, b):
 
 
 def test_some_covariates_matter_some_do_not_and_some_are_labels():
-    blocks = [driven(default_rng(seed), white, 20, 2, 2000, 16) for seed in range(40)]
+    blocks = [driven(default_rng(seed), white, 8, 2, 2000, 16) for seed in range(120)]
     ties = np.concatenate([correlation(x[:, 0], x[:, 1]) for x, columns in blocks if columns[1].role == "known"])
     assert (ties > 0.3).mean() > 0.4
     assert (ties < 0.05).mean() > 0.1

@@ -67,7 +67,7 @@ def _parser() -> ArgumentParser:
 
 
 def _config(parser: ArgumentParser) -> None:
-    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or quickstart, pretrain-small or finetune")
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a built-in one such as quickstart")
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as train.steps=200")
 
 

@@ -61,7 +61,7 @@ def size_dimensions(size: str) -> dict[str, Any]:
 def scratch_architecture(config: Config) -> Architecture:
     settings = size_dimensions(config.model.size or "small") | config.model.dimensions
     settings["context"] = config.data.context
-    settings.setdefault("time_scale", max(1024, config.data.context))
+    settings["time_scale"] = max(1024, config.data.context)
     architecture = validated(Architecture, settings, "model").rerouted(config.model.routing)
     return architecture.but(output_patches=-(-config.data.horizon // architecture.patch_size))
 

@@ -144,8 +144,6 @@ class ModelConfig(Section):
     head_dim: PositiveInt | None = None
     patch_size: PositiveInt | None = None
     quantiles: tuple[float, ...] | None = None
-    rope_theta: PositiveFloat | None = None
-    time_scale: PositiveInt | None = None
     routing: Names = []
     pruned: bool = False
 

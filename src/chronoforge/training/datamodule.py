@@ -33,6 +33,7 @@ class MicroBatch:
     batch: Batch
     scored_in_share: int  # steps scored in all of this rank's micro-batches of the step
     lesson: Lesson | None
+    idle: bool
 
     def moved(self, move: Callable[[Tensor], Tensor]) -> Self:
         return replace(self, batch=self.batch.moved(move), lesson=self.lesson and self.lesson.moved(move))
@@ -64,7 +65,10 @@ class Shares(Dataset[list[MicroBatch]]):
         scored = sum(np.count_nonzero(~np.isnan(batch.labels.numpy())) for batch in batches)
         patch_size = self.architecture.patch_size
         lessons = [Lesson.of(part, self.teacher, patch_size) if self.teacher else None for part in parts]
-        return [MicroBatch(batch, int(scored), lesson) for batch, lesson in zip(batches, lessons, strict=True)]
+        return [
+            MicroBatch(batch, int(scored), lesson, idle=part[0] is _IDLE)
+            for part, batch, lesson in zip(parts, batches, lessons, strict=True)
+        ]
 
 
 class DataModule(lightning.LightningDataModule):

@@ -63,13 +63,15 @@ class TrainingModule(lightning.LightningModule):
     def configure_optimizers(self) -> Optimizer:
         return self.optimizer
 
-    def training_step(self, micro: MicroBatch, index: int) -> Tensor:
+    def training_step(self, micro: MicroBatch, index: int) -> Tensor | None:
         accumulation = self.trainer.accumulate_grad_batches
         if index % accumulation == 0:
             self.scored = self.world.total(self.levels.new_full((), micro.scored_in_share)).clamp(min=1)
             self.sums, self.tokens, self.flops = self.levels.new_zeros(2, len(KINDS)), 0, 0
             self.optimizer.rate = float(self.settings.lr) * rate_factor(self.step, self.settings)
             self.optimizer.gradient_norm = self.levels.new_full((), math.nan)
+        elif micro.idle and not self.world.launched:  # no other rank waits for this pass
+            return None
         batch = micro.batch
         quantiles = self.network(batch)
         losses = pinball(quantiles, batch.labels, self.levels)

@@ -11,6 +11,7 @@ from chronoforge.data.synthetic.parts import (
     events,
     held,
     log_uniform,
+    longness,
     noise,
     normal,
     observed,
@@ -199,6 +200,5 @@ _LONG_MIX = np.array([28, 44, 3, 3, 8, 3, 3, 6, 2])
 
 
 def mixed_family(rng: Generator, length: int) -> Family:
-    """Short histories are mostly monthly or weekly in practice, and long ones mostly hourly or daily."""
-    weights = _SHORT_MIX + (_LONG_MIX - _SHORT_MIX) * np.interp(length, [100, 300], [0, 1])
+    weights = _SHORT_MIX + (_LONG_MIX - _SHORT_MIX) * longness(length)
     return list(FAMILIES.values())[rng.choice(len(FAMILIES), p=weights / weights.sum())]

@@ -10,16 +10,21 @@ from chronoforge.data.synthetic.parts import (
     delayed,
     held,
     log_uniform,
+    longness,
     normal,
     observed,
     periods,
+    recurrence,
     standardised,
     uniform,
+    wander,
 )
 
 MAX_LAG = 48
-# How often a covariate of each form raises the target: promotions mostly lift sales, and prices lower them.
-RAISES = {"series": 0.65, "flag": 0.8, "price": 0.1, "category": 0.5}
+# Forms of covariate: how common each is beside short and long histories, and how often it raises the target.
+_FORMS = np.array(["series", "weather", "flag", "price", "category"])
+_SHORT_MIX, _LONG_MIX = np.array([0.12, 0.2, 0.3, 0.33, 0.05]), np.array([0.25, 0.52, 0.13, 0.06, 0.04])
+_RAISES = dict(zip(_FORMS, [0.7, 0.55, 0.85, 0.08, 0.5], strict=True))
 
 
 def _siblings(rng: Generator, family: Family, groups: int, size: int, length: int) -> np.ndarray:
@@ -54,22 +59,28 @@ def system(rng: Generator, family: Family, groups: int, size: int, history: int,
 def driven(
     rng: Generator, family: Family, groups: int, size: int, history: int, horizon: int
 ) -> tuple[np.ndarray, list[Column]]:
-    """Targets moved by covariates: other series, flags, prices and categories. Some have no effect."""
+    """Targets moved by covariates: other series, weather, flags, prices and categories. Some have no effect."""
     length, span = history + horizon, history + horizon + MAX_LAG
     targets = 2 if size > 3 and rng.random() < 0.15 else 1
-    forms = rng.choice(["series", "flag", "price", "category"], size - targets, p=[0.48, 0.24, 0.2, 0.08])
+    forms = rng.choice(_FORMS, size - targets, p=_SHORT_MIX + (_LONG_MIX - _SHORT_MIX) * longness(length))
     latent = _siblings(rng, family, groups, targets + int((forms == "series").sum()), span)
     spare = iter(latent[:, targets:].swapaxes(0, 1))
-    x = latent[:, :targets, MAX_LAG:] * log_uniform(rng, groups, 0.15, 1.5)[..., None]
+    x = latent[:, :targets, MAX_LAG:] * log_uniform(rng, groups, 0.15, 1.2)[..., None]
 
     columns, shown = [Column("target", "target")] * targets, []
+    spells = _spells(rng, groups, span)
     for form in forms:
-        values, effect = _covariate(rng, form, next(spare) if form == "series" else np.empty((groups, span)))
-        known = rng.random() < 0.85
+        if form in ("series", "weather"):
+            values = next(spare) if form == "series" else _weather(rng, groups, span)
+            effect = values + chance(rng, groups, 0.3) * normal(rng, groups) * np.abs(values - normal(rng, groups) / 2)
+        else:
+            spells = _spells(rng, groups, span) if rng.random() < 0.5 else spells  # a deal often is a price cut
+            values, effect = _promotion(rng, form, *spells)
+        known = rng.random() < 0.9
         # A past covariate helps only if it leads the target.
         lag = rng.integers(1, 4 if known else MAX_LAG + 1, (groups, 1)) * chance(rng, groups, 0.05 if known else 0.6)
-        sign = np.where(chance(rng, groups, RAISES[form], targets), 1, -1)
-        strength = sign * log_uniform(rng, groups, 0.25, 1.5) * chance(rng, groups, 0.8)
+        sign = np.where(chance(rng, groups, _RAISES[form], targets), 1, -1)
+        strength = sign * log_uniform(rng, groups, 0.3, 1.5) * chance(rng, groups, 0.8)
         x += strength[..., None] * delayed(standardised(effect), lag, length)[:, None]
         columns.append(Column(str(form), "known" if known else "past", form == "category"))
         shown.append(values[:, None, MAX_LAG:])
@@ -77,14 +88,20 @@ def driven(
     return np.concatenate([measured, *shown], axis=1, dtype=np.float32), columns
 
 
-def _covariate(rng: Generator, form: str, series: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What the model is shown, and the shape of its effect."""
-    rows, length = series.shape
-    if form == "series":
-        bend = chance(rng, rows, 0.3) * normal(rng, rows)
-        return series, series + bend * np.abs(series - normal(rng, rows) / 2)
+def _weather(rng: Generator, rows: int, length: int) -> np.ndarray:
+    """Smooth swings that a history cannot foresee, so that only the covariate's future tells them."""
+    return standardised(recurrence(uniform(rng, rows, 0, 0.9), wander(rng, log_uniform(rng, rows, 2, 60), length)))
+
+
+def _spells(rng: Generator, rows: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where a spell begins, and 1 throughout those that are active."""
     changes = chance(rng, rows, np.minimum(log_uniform(rng, rows, 0.1, 3), 1), length)
-    active = held(chance(rng, rows, log_uniform(rng, rows, 0.04, 0.5), length), changes).astype(np.float32)
+    return changes, held(chance(rng, rows, log_uniform(rng, rows, 0.04, 0.5), length), changes).astype(np.float32)
+
+
+def _promotion(rng: Generator, form: str, changes: np.ndarray, active: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What the model is shown, and the shape of its effect."""
+    rows, length = active.shape
     if form == "flag":
         return active, active * (1 + uniform(rng, rows, 0, 0.3) * normal(rng, rows, length))
     if form == "price":

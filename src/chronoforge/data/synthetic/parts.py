@@ -33,6 +33,11 @@ def standardised(x: np.ndarray) -> np.ndarray:
     return x / (np.sqrt(np.einsum("...t,...t->...", x, x) / x.shape[-1])[..., None] + 1e-6)
 
 
+def longness(length: int) -> float:
+    """From 0 for the short histories of monthly and weekly data to 1 for the long ones of daily and hourly data."""
+    return float(np.interp(length, [100, 300], [0, 1]))
+
+
 def periods(rng: Generator, rows: int, length: int) -> np.ndarray:
     weights = _PERIOD_WEIGHTS * (length >= 1.5 * _PERIODS) * np.where(length > _USUAL_UP_TO, 0.15, 1)
     chosen = _PERIODS[np.searchsorted(np.cumsum(weights), rng.random((rows, 1)) * weights.sum())]

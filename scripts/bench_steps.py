@@ -1,0 +1,59 @@
+"""Our training speed alone: by ranks, threads, optimiser and routing. Also the time of `chronoforge --help`.
+
+python scripts/bench_steps.py [--rounds 2]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+import pandas as pd
+
+COMMAND = [sys.executable, "-m", "chronoforge"]
+COMMON = ["data.sources=[{synthetic: mixed}]", "train.validation_tokens=1", "run.score_on=null", "wandb.mode=disabled"]
+SMALL = ["pretrain-small", "data.first_stage=null", "data.context=2048", "data.horizon=64", "train.steps=4"]
+SMALL += ["train.batch_tokens=16384", "train.optimizer=adamw"]
+TINY = ["quickstart", "train.steps=80"]
+# (cores, ranks, config)
+RUNS = {
+    "28M, 1 rank on 1 core": (1, 1, SMALL),
+    "28M, 2 ranks on 2 cores": (2, 2, SMALL),
+    "28M, 1 rank on 2 cores": (2, 1, SMALL),
+    "28M, 1 rank on 2 cores, Muon": (2, 1, [*SMALL, "train.optimizer=muon"]),
+    "tiny, 1 rank on 1 core": (1, 1, TINY),
+    "tiny, 2 ranks on 2 cores": (2, 2, TINY),
+    "tiny, 2 ranks, block 0 uniform": (2, 2, [*TINY, "model.routing=uniform:0"]),
+    "tiny, 2 ranks, all uniform": (2, 2, [*TINY, "model.routing=uniform"]),
+}
+
+
+def speed(cores: int, ranks: int, config: list[str]) -> pd.Series:
+    """Over the steps after the first quarter."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(
+            [*COMMAND, "train", *config, *COMMON, f"train.devices={ranks}", f"run.dir={folder}"],
+            env=os.environ | {"OMP_NUM_THREADS": str(cores)},
+            preexec_fn=lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores]),
+            check=True,
+            capture_output=True,
+        )
+        steps = pd.read_csv(f"{folder}/metrics.csv")
+    return steps[len(steps) // 4 :][["speed/tokens_per_second", "speed/mfu"]].mean()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=2)
+    rounds, began = range(parser.parse_args().rounds), time.perf_counter()
+    for _ in range(10):
+        subprocess.run([*COMMAND, "--help"], check=True, capture_output=True)
+    print(f"--help takes {(time.perf_counter() - began) / 10:.2f} s", flush=True)
+    results = pd.DataFrame([speed(*run).rename(name) for _ in rounds for name, run in RUNS.items()])
+    print(results.groupby(level=0, sort=False).agg(["min", "max"]).to_string(float_format="%.2f"))
+
+
+if __name__ == "__main__":
+    main()

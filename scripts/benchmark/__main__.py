@@ -1,6 +1,6 @@
 """Time chronoforge beside chronos-forecasting, in turns, on the same weights, data and threads.
 
-python scripts/benchmark [PATTERN ...] [--laps 3] [--orange-juice FILE] [--set key=value ...]
+python scripts/benchmark [PATTERN ...] [--laps 2] [--orange-juice FILE] [--set key=value ...]
 
 A pattern such as 'train/mix/*' or '*/bf16' picks rows. Without one, all rows run.
 """
@@ -25,26 +25,30 @@ from chronoforge.config.loading import parse_overrides, size_dimensions
 from chronoforge.model.network import Network
 
 PRECISIONS = ("fp32", "bf16")
-LONG = ("history-8192", "50000")  # these get a single lap
+MEMORY_ONLY = "train/mix-large-passes"  # not the peer's fastest setting, so it stays out of the means
 
 
-def rows(model: Path, arguments: argparse.Namespace) -> Iterator[tuple[str, Callable[[], dict[str, Side]]]]:
-    workloads, changes, folder = dict(training.WORKLOADS), parse_overrides(arguments.set), model.parent
+def rows(folder: Path, arguments: argparse.Namespace) -> Iterator[tuple[str, Callable[[], dict[str, Side]]]]:
+    workloads, changes = dict(training.WORKLOADS), parse_overrides(arguments.set)
+    models = {size: write_weights(folder / size, size) for size in ("small", "tiny")}
     if arguments.orange_juice:
         workloads["fine-tuning"] = training.fine_tuning(arguments.orange_juice)
     for name, workload in workloads.items():
-        for precision in (*PRECISIONS, *["default"] * (name == "fine-tuning")):
-            yield f"train/{name}/{precision}", partial(training.sides, workload, model, precision, folder, changes)
+        for precision in {"fine-tuning": (*PRECISIONS, "default"), "mix-large-passes": ["bf16"]}.get(name, PRECISIONS):
+            yield (
+                f"train/{name}/{precision}",
+                partial(training.sides, workload, models["small"], precision, folder, changes),
+            )
     for name, job in forecasting.WORKLOADS.items():
         for interface in ("python", "cli"):
             for precision in (*PRECISIONS, *["default"] * (name == "1000")):
-                sides = partial(forecasting.sides, job, model, precision, interface, folder)
+                sides = partial(forecasting.sides, job, models[job.size], precision, interface, folder)
                 yield f"forecast/{name}/{interface}/{precision}", sides
 
 
-def write_weights(folder: Path) -> Path:
-    """The 28M shape. Zeros would let a processor run faster than real weights do, so there are none."""
-    network = Network.fresh(Architecture(**size_dimensions("small")), seed=0)
+def write_weights(folder: Path, size: str) -> Path:
+    """Zeros would let a processor run faster than real weights do, so there are none."""
+    network = Network.fresh(Architecture(**size_dimensions(size)), seed=0)
     for layer in network.projections().values():
         if not layer.weight.any():
             layer.weight.data.normal_(std=0.01)
@@ -55,7 +59,7 @@ def write_weights(folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("patterns", nargs="*", default=["*"])
-    parser.add_argument("--laps", type=int, default=3)
+    parser.add_argument("--laps", type=int, default=2)
     parser.add_argument("--orange-juice", type=Path, help="that data set, for the fine-tuning rows")
     parser.add_argument("--set", nargs="+", default=[], metavar="key=value", help="changes to our training config")
     parser.add_argument("--sides", nargs="+", default=["peer", "ours"], choices=["peer", "ours"])
@@ -63,10 +67,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(os.environ.setdefault("BENCHMARK_LOG", f"{folder}/log"))
         print("| Row | Peer, s | Ours, s | Ratio (range) | Peer, GB | Ours, GB |\n|---|---|---|---|---|---|")
-        for name, make_sides in rows(write_weights(Path(folder) / "model"), arguments):
+        for name, make_sides in rows(Path(folder), arguments):
             if not any(fnmatch(name, pattern) for pattern in arguments.patterns):
                 continue
-            sides, laps = make_sides(), 1 if name.split("/")[1] in LONG else arguments.laps
+            sides, laps = make_sides(), 1 if name.startswith(MEMORY_ONLY) else arguments.laps
             try:
                 results = take_turns({side: sides[side] for side in arguments.sides}, laps)
             except EOFError:
@@ -78,7 +82,9 @@ def main() -> None:
             times = f"{np.median(peer):.3g} | {np.median(ours):.3g}"
             print(f"| {name} | {times} | {ratios[name]:.2f}{spread} | {peaks} |", flush=True)
     for pattern in (f"{job}/*/{precision}" for job in ("train", "forecast") for precision in PRECISIONS):
-        if chosen := [ratio for name, ratio in ratios.items() if fnmatch(name, pattern) and ratio > 0]:
+        if chosen := [
+            ratio for name, ratio in ratios.items() if fnmatch(name, pattern) and MEMORY_ONLY not in name and ratio > 0
+        ]:
             print(f"Geometric mean of {pattern}: {geometric_mean(chosen):.2f}")
 
 

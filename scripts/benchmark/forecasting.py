@@ -31,13 +31,14 @@ class Workload(NamedTuple):
     horizon: int
     peer_rows: int  # its fastest batch size on a CPU
     covariates: int = 0
+    size: str = "small"
 
 
 WORKLOADS = {
     "1": Workload(1, 512, 512, 28, 256),
     "1000": Workload(1000, 256, 256, 28, 256),
-    "50000": Workload(50_000, 32, 32, 12, 256),
-    "ragged-covariates": Workload(100, 40, 1000, 48, 16, covariates=2),
+    "50000": Workload(50_000, 48, 48, 12, 256, size="tiny"),
+    "ragged-covariates": Workload(60, 40, 1000, 48, 16, covariates=2),
 }
 
 

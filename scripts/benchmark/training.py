@@ -36,10 +36,11 @@ class Workload:
 
 WORKLOADS = {
     "mix": Workload((1, 1, 2, 4, 8, 12), 2048, ragged=True),
+    "mix-large-passes": Workload((1, 1, 2, 4, 8, 12), 2048, ragged=True, peer_rows=128),
     "univariate": Workload((1,), 512, peer_rows=64),
     "groups-of-8": Workload((8,), 512, peer_rows=64),
     "one-group": Workload((500,), 256, rows=500, peer_rows=500),
-    "history-8192": Workload((1,), 8192, peer_rows=2),
+    "history-8192": Workload((1,), 8192, rows=32, peer_rows=2),
     "short": Workload((1, 3), 96, horizon=16, ragged=True, peer_rows=128),
 }
 

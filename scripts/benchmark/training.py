@@ -109,6 +109,9 @@ def _peer(workload: Workload, model: str, precision: str, windows: list[Windows]
         for group in np.unique(part.groups):
             members = part.select(part.groups == group)
             inputs.append(_as_input(members, _starts(members).min()))
+    if isinstance(inputs[0], dict):  # it refuses a list in which some windows lack a covariate that never varied
+        most = max(len(entry["past_covariates"]) for entry in inputs)
+        inputs = [entry for entry in inputs if len(entry["past_covariates"]) == most]
 
     def cut_at_the_end(dataset: Chronos2Dataset, index: int) -> tuple:
         count, length = dataset.inputs[index]["context"].shape

@@ -34,13 +34,13 @@ class Forecast:
     def frame(self, **more: Any) -> pd.DataFrame:
         spec, timeline = self.table.spec, self.table.timeline
         series, target, step = np.indices(self.mean.shape).reshape(3, -1)
-        frame = self.table.ids.take(series).reset_index(drop=True)
-        frame[spec.time] = timeline.clock.stamps(timeline.ticks(series, self.origins[series] + step))
+        columns = {name: labels.array.take(series) for name, labels in self.table.ids.items()}
+        columns[spec.time] = timeline.clock.stamps(timeline.ticks(series, self.origins[series] + step))
         added = {"target_name": pd.Index(spec.target_names).take(target), **more, "mean": self.mean.ravel()}
         added |= {str(level): self.quantiles[..., index].ravel() for index, level in enumerate(self.levels.tolist())}
-        if clashing := [name for name in added if name in frame]:
+        if clashing := [name for name in added if name in columns]:
             raise InputError(f"Column {clashing[0]!r} has the name of a forecast column. Rename it.")
-        return frame.assign(**added)
+        return pd.DataFrame(columns | added)
 
     def plot(self, path: Path) -> None:
         from chronoforge.plots import fan_figure, save_figure

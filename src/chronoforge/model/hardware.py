@@ -10,11 +10,13 @@ from chronoforge.errors import InputError
 DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(every_size: bool = False) -> None:
     """glibc hands each freed tensor back to the kernel, and the next step then faults every page in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD, at its largest
+        if every_size:
+            libc.mallopt(-4, 0)  # M_MMAP_MAX
         libc.mallopt(-1, 1 << 30)  # M_TRIM_THRESHOLD
 
 

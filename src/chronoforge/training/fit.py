@@ -37,7 +37,6 @@ def run_rank(config: Config, world: World) -> bool:
     """Train to the end. True on the first rank, unless the run was already finished."""
     if not world.is_first:
         log.setLevel(logging.ERROR)
-    keep_freed_memory()
     # Before the ranks join, since preparing may outlast their timeout.
     stores = prepare_sources(config)
     folder = RunFolder(config)
@@ -52,6 +51,7 @@ def run_rank(config: Config, world: World) -> bool:
             notice("the Chronos-2 format has no identity routing: other readers agree on series without a group only.")
         progress = _resumed_progress(start, world)
         sampler = open_sampler(start.config, stores, start.architecture.patch_size)
+        keep_freed_memory(every_size=True)  # only now, as preparing a table takes memory that no step needs again
         network = _network(start, sampler, world)
         saver = Saver(folder.path, network, _notes(start, stores), start.config.train, world)
         reports = Reports()

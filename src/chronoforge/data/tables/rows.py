@@ -22,14 +22,15 @@ class Keys:
     values: pd.DataFrame
 
 
-def without_empty_rows(cells: Cells, time: str) -> Cells:
-    def blank(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pc.equal(column.fill_null(""), "") if is_text(column) else column.is_null()
+def _is_blank(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    return pc.equal(column.fill_null(""), "") if is_text(column) else column.is_null(nan_is_null=True)
 
-    empty = blank(cells.require(time, "Name the time column with --time (a source's `time`)."))
+
+def without_empty_rows(cells: Cells, time: str) -> Cells:
+    empty = _is_blank(cells.require(time, "Name the time column with --time (a source's `time`)."))
     if pc.any(empty).as_py():
         for column in cells.columns.columns:
-            empty = pc.and_(empty, blank(column))
+            empty = pc.and_(empty, _is_blank(column))
         cells = replace(cells, columns=cells.columns.filter(pc.invert(empty)))
     if not cells.columns.num_rows:
         raise InputError(f"{cells.origin} has no data rows. Export it again.")
@@ -37,27 +38,27 @@ def without_empty_rows(cells: Cells, time: str) -> Cells:
 
 
 def read_keys(cells: Cells, names: Sequence[str], option: str) -> Keys:
-    codes, values = np.zeros(cells.columns.num_rows, np.int64), pd.DataFrame(index=[0])
+    codes, count = np.zeros(cells.columns.num_rows, np.int64), 1
+    values: dict[str, pd.Index] = {}
     for name in names:
         column = cells.require(name, f"Check {option}.")
         if pa.types.is_nested(column.type):
             raise InputError(f"{cells.origin}: column {name!r} holds {column.type}. Check {option}.")
         indices, found = distinct(column)
-        labels = found.to_pandas()
-        blank = (labels.isna() | (labels.astype(str) == "")).to_numpy()
+        blank = _is_blank(found).to_numpy(zero_copy_only=False)
         if blank.any():
             row = blank[indices].argmax() + 1
             raise InputError(
                 f"{cells.origin}: column {name!r} is empty in data row {row}. Fill it in or remove the row."
             )
-        ranks, labels = pd.factorize(labels, sort=True)
-        if len(values) == 1:
+        ranks, labels = pd.factorize(found.to_pandas(), sort=True)
+        if count == 1:
             codes, pairs = ranks[indices], np.arange(len(labels))
         else:
             codes, pairs = pd.factorize(codes * len(labels) + ranks[indices], sort=True)
-        values = values.iloc[pairs // len(labels)].reset_index(drop=True)
-        values[name] = labels[pairs % len(labels)]
-    return Keys(codes, values)
+        values = {earlier: column[pairs // len(labels)] for earlier, column in values.items()}
+        values[name], count = labels[pairs % len(labels)], len(pairs)
+    return Keys(codes, pd.DataFrame(values, index=pd.RangeIndex(count)))
 
 
 def read_values(cells: Cells, name: str, spec: TableSpec, remedy: str, categorical: bool = False) -> Values:

@@ -16,6 +16,6 @@ data:
     - {synthetic: mixed, weight: 0.92}
     - {package: m1, weight: 0.08, mixup: 0.5, allow_benchmark: true}
 train:
-  steps: 2150
+  steps: 1700
   batch_tokens: 4096
   checkpoint_every: 1000

@@ -100,6 +100,8 @@ def _fit(start: Start, sampler: Sampler, saver: Saver, reports: Reports, progres
             use_distributed_sampler=False,
             barebones=True,
         )
+        # The supervisor handles SIGTERM; Lightning's own check is a broadcast and a host read before every pass.
+        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
         trainer.fit(module, datamodule=data)
     return supervisor.stop_signal
 

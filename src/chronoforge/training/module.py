@@ -1,7 +1,7 @@
 """The LightningModule: the network, its loss over the global batch, and its optimiser."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import lightning
 import numpy as np
@@ -53,7 +53,7 @@ class TrainingModule(lightning.LightningModule):
         # This rank's part of the step under way.
         self.sums = torch.zeros(2, len(KINDS))  # loss and scored steps, by kind
         self.tokens = self.flops = 0
-        self.scored = torch.ones(())
+        self.scored: Callable[[], Tensor]
 
     @property
     def step(self) -> int:
@@ -66,7 +66,7 @@ class TrainingModule(lightning.LightningModule):
     def training_step(self, micro: MicroBatch, index: int) -> Tensor | None:
         accumulation = self.trainer.accumulate_grad_batches
         if index % accumulation == 0:
-            self.scored = self.world.total(self.levels.new_full((), micro.scored_in_share)).clamp(min=1)
+            self.scored = self.world.total_later(self.levels.new_full((), micro.scored_in_share))
             self.sums, self.tokens, self.flops = self.levels.new_zeros(2, len(KINDS)), 0, 0
             self.optimizer.rate = float(self.settings.lr) * rate_factor(self.step, self.settings)
             self.optimizer.gradient_norm = self.levels.new_full((), math.nan)
@@ -83,7 +83,7 @@ class TrainingModule(lightning.LightningModule):
             losses = losses.lerp(taught, self.settings.teacher_share)
             self.flops += forward_flops(self.teacher.network.architecture, micro.lesson.batch)
         # Ranks and micro-batches are averaged; undo that, to leave a sum over the global count of scored steps.
-        return losses.sum() * (self.world.size * accumulation / self.scored)
+        return losses.sum() * (self.world.size * accumulation / self.scored().clamp(min=1))
 
     @torch.no_grad()
     def score(self, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
@@ -82,6 +83,17 @@ class World:
         if self.size > 1:
             dist.all_reduce(values)
         return values
+
+    def total_later(self, values: Tensor) -> Callable[[], Tensor]:
+        """Start a total of values on this rank's device, and return a call that waits for it."""
+        work = dist.all_reduce(values, async_op=True) if self.size > 1 else None
+
+        def result() -> Tensor:
+            if work:
+                work.wait()
+            return values
+
+        return cache(result)
 
     def together(self, action: Callable[[], Result], first_only: bool = False) -> Result:
         """Run `action`; every rank gets the first rank's result, or the error of any rank, so none waits in vain."""

@@ -6,15 +6,17 @@ model:
   # A day of hours, or two years of months: seasons that line up with patches are learned far sooner.
   patch_size: 24
 data:
-  context: 768
-  min_context: 40
+  context: 512
+  min_context: 48
   min_horizon: 24
-  horizon: 72
-  first_stage: {share: 0.4, context: 240, horizon: 48}
-  kinds: {univariate: 0.65, cross_learning: 0.02, multivariate: 0.03, covariate: 0.3}
+  horizon: 48
+  first_stage: {share: 0.6, context: 160, horizon: 24}
+  kinds: {univariate: 0.76, cross_learning: 0.02, multivariate: 0.02, covariate: 0.2}
   sources:
-    - {synthetic: mixed, weight: 0.92}
-    - {package: m1, weight: 0.08, mixup: 0.5, allow_benchmark: true}
+    - {synthetic: mixed, weight: 0.55}
+    # Minutes are only enough to learn seasons from data that is full of them.
+    - {synthetic: trend_season, weight: 0.3}
+    - {package: m1, weight: 0.15, mixup: 0.5, allow_benchmark: true}
 train:
   steps: 1700
   batch_tokens: 4096

@@ -47,7 +47,7 @@ def trend_season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     x += weight(0.75, 0.4, 15) * wandering * seasons
     irregular = weight(0.45, 0.4, 4) * wander(rng, log_uniform(rng, rows, 1, 25), length) + noise(rng, rows, length)
     irregular += weight(0.12, 3, 10) * events(rng, log_uniform(rng, rows, 0.003, 0.04), length)
-    return observed(rng, x + log_uniform(rng, rows, 0.12, 1.2) * irregular)
+    return observed(rng, x + log_uniform(rng, rows, 0.2, 2) * irregular)
 
 
 def calendar(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 from pathlib import Path
 
 from chronoforge.checkpoint.folder import CONFIG, NOTES, WEIGHTS
@@ -49,6 +50,7 @@ def write_manifest(checkpoint: Path) -> None:
     (checkpoint / MANIFEST).write_text(json.dumps(digests, indent=1))
 
 
+@cache  # a run asks several times, and must get one revision
 def _download(hub_id: str) -> Path:
     from huggingface_hub import snapshot_download
 

@@ -15,6 +15,6 @@ data:
     - {package: m1, weight: 0.05, mixup: 0.5, allow_benchmark: true}
 train:
   teacher: amazon/chronos-2
-  steps: 2600
+  steps: 1500
   batch_tokens: 4096
   checkpoint_every: 200

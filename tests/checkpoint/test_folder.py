@@ -5,6 +5,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from chronoforge import Forecaster, InputError
+from chronoforge.checkpoint.folder import read_architecture
 
 
 @pytest.fixture
@@ -49,3 +50,11 @@ def test_a_folder_that_we_would_misread_is_refused(folder, file, changes, messag
 def test_a_missing_model_is_named():
     with pytest.raises(InputError, match="No model at runs/nothing"):
         Forecaster.load("runs/nothing")
+
+
+@pytest.mark.parametrize("key", ["rope_theta", "layer_norm_epsilon"])
+def test_an_infinite_setting_is_refused(toy_model, tmp_path, key):
+    config = json.loads((toy_model / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {key: float("inf")}))
+    with pytest.raises(InputError, match="finite"):
+        read_architecture(tmp_path)

@@ -1,5 +1,6 @@
 """The shape of a network, and the kinds of group that it forecasts. Plain Python, so the model needs no pydantic."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -38,8 +39,8 @@ class Architecture:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if field.type in (int, float) and not getattr(self, field.name) > 0:
-                raise ValueError(f"{field.name} must be above 0; found {getattr(self, field.name)}")
+            if field.type in (int, float) and not 0 < getattr(self, field.name) < math.inf:
+                raise ValueError(f"{field.name} must be finite and above 0; found {getattr(self, field.name)}")
         if self.head_dim % 2:
             raise ValueError(f"head_dim must be even; found {self.head_dim}")
         levels = list(self.quantiles)

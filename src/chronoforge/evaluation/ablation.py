@@ -1,7 +1,6 @@
 """What group attention adds on a table, split into pooling, the shape of its weights, and their routing."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -65,10 +64,11 @@ def ablate(model: Forecaster, data: TableInput, windows: int, sweep: bool = True
     if not totals[0, 0]:
         raise InputError(f"The univariate forecast of {table.origin} has no error to lower. Choose other windows.")
     gains = 100 * (1 - totals / np.where(totals[0], totals[0], np.nan))
+    learned = gains[MODES.index("learned")]
     frame = pd.DataFrame(runs, columns=["mode", "blocks"]).assign(mae=totals[:, 0] / scored.sum())
     frame[["gain", "low", "high"]] = interval(gains)
-    frame[["over_learned", "over_learned_low", "over_learned_high"]] = interval(gains - gains[len(PARTS)])
-    steps = np.stack([*(after - before for before, after in pairwise(gains[: len(MODES)])), gains[len(PARTS)]])
+    frame[["over_learned", "over_learned_low", "over_learned_high"]] = interval(gains - learned)
+    steps = np.vstack([np.diff(gains[: len(MODES)], axis=0), learned])
     contributions = pd.DataFrame({"part": [*PARTS, "total"]})
     contributions[["gain", "low", "high"]] = interval(steps)
     return Ablation(frame, contributions, table.spec, options)

@@ -1,20 +1,27 @@
-# The 28M model, cut from amazon/chronos-2 and taught by it, in about two hours on two CPU cores.
+# A 28M model, cut from amazon/chronos-2 and taught by it, on two CPU cores.
 run:
   score_on: m3_monthly
-model:
-  size: small
-  pruned: true
+# Narrower than `small` and twice as deep: cutting out blocks costs far more than cutting width.
+model: {width: 384, feed_forward: 1344, blocks: 12, heads: 6, pruned: true}
 data:
-  context: 1024
+  context: 2048
   min_context: 32
-  min_horizon: 32
+  min_horizon: 8
   horizon: 176
-  kinds: {univariate: 0.5, cross_learning: 0.05, multivariate: 0.05, covariate: 0.4}
+  max_group: 8
+  kinds: {univariate: 0.47, cross_learning: 0.03, multivariate: 0.08, covariate: 0.42}
   sources:
-    - {synthetic: mixed, weight: 0.95}
-    - {package: m1, weight: 0.05, mixup: 0.5, allow_benchmark: true}
+    - {synthetic: mixed, weight: 0.94}
+    - {package: m1, weight: 0.06, mixup: 0.3, allow_benchmark: true}
 train:
   teacher: amazon/chronos-2
-  steps: 1500
+  teacher_share: 1
+  relative_loss: true
+  steps: 600
   batch_tokens: 4096
+  warmup_steps: 10
+  decay_share: 0.9
+  weight_decay: 0
   checkpoint_every: 200
+  validate_every: 200
+  validation_tokens: 8192

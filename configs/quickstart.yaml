@@ -7,17 +7,27 @@ model:
   patch_size: 24
 data:
   context: 512
-  min_context: 48
-  min_horizon: 24
+  min_context: 40
+  min_horizon: 8
   horizon: 48
-  first_stage: {share: 0.6, context: 160, horizon: 24}
-  kinds: {univariate: 0.76, cross_learning: 0.02, multivariate: 0.02, covariate: 0.2}
+  max_group: 6
+  kinds: {univariate: 0.7, cross_learning: 0.02, multivariate: 0.02, covariate: 0.26}
+  # Small groups with long known futures teach a model to read each covariate's effect from the history.
+  first_stage:
+    share: 0.35
+    context: 160
+    min_horizon: 48
+    horizon: 48
+    max_group: 3
+    kinds: {univariate: 0.35, cross_learning: 0, multivariate: 0, covariate: 0.65}
   sources:
-    - {synthetic: mixed, weight: 0.55}
+    - {synthetic: mixed, weight: 0.6}
     # Minutes are only enough to learn seasons from data that is full of them.
-    - {synthetic: trend_season, weight: 0.3}
-    - {package: m1, weight: 0.15, mixup: 0.5, allow_benchmark: true}
+    - {synthetic: trend_season, weight: 0.28}
+    - {package: m1, weight: 0.12, mixup: 0.5, allow_benchmark: true}
 train:
-  steps: 1700
+  steps: 1600
   batch_tokens: 4096
+  relative_loss: true
+  decay_share: 0.8
   checkpoint_every: 1000

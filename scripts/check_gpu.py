@@ -94,7 +94,7 @@ def main() -> None:
     if on_gpu and not torch.cuda.is_available():
         raise SystemExit("There is no GPU here. --device cpu runs the checks that need none.")
     architecture = Architecture(**yaml.safe_load((ROOT / f"configs/model/{arguments.size}.yaml").read_text()))
-    plain, probe = Network.fresh(architecture, seed=0, identity=False), probe_batch(architecture)
+    plain, probe = Network.fresh(architecture, seed=0, neutral=False), probe_batch(architecture)
     with torch.no_grad():
         gap = (deepcopy(plain).freeze(device, Execution())(probe.to(device)).cpu() - plain(probe)).abs().max().item()
     print(f"fp32 forecasts differ from the CPU's by {gap:.2g}", flush=True)

@@ -1,6 +1,6 @@
-# 0.9M parameters: learns in minutes on a CPU.
+# 1M parameters: learns in minutes on a CPU.
 width: 128
-feed_forward: 384
-blocks: 3
+feed_forward: 256
+blocks: 4
 heads: 4
 head_dim: 32

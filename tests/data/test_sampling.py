@@ -75,6 +75,29 @@ def test_sources_and_kinds_follow_their_weights_not_their_sizes():
     assert {name: tokens[name] / tokens["all"] for name in expected} == pytest.approx(expected, abs=0.025)
 
 
+def test_a_first_stage_has_its_own_tasks():
+    only_covariates = dict.fromkeys(KINDS, 0) | {"covariate": 1}
+    stage = {"share": 0.5, "context": 64, "min_horizon": 32, "max_group": 2, "kinds": only_covariates}
+    sampler = make_sampler(first_stage=stage, min_horizon=4)
+    first, second = built(sampler, range(10)), built(sampler, range(10, 20))
+    assert {(part.kind, part.horizon) for part in first} == {("covariate", 32)}
+    assert max(part.history for part in first) <= 64 < max(part.history for part in second)
+    assert [max(np.bincount(part.groups).max() for part in parts) > 2 for parts in (first, second)] == [False, True]
+    assert {part.kind for part in second} == set(KINDS)
+
+
+def test_a_first_stage_brings_in_no_kind_that_the_run_leaves_out():
+    none = dict.fromkeys(KINDS, 0)
+    sampler = make_sampler(first_stage={"kinds": none | {"covariate": 1}}, kinds=none | {"multivariate": 1})
+    assert {draw.kind for draw in sampler.plan(0)} == {"multivariate"}
+
+
+def test_known_futures_often_end_inside_a_patch_as_they_do_in_forecasts():
+    parts = built(make_sampler(min_horizon=4), range(30))
+    assert {part.horizon % 16 for part in parts if part.kind == "univariate"} == {0}
+    assert 0.25 < np.mean([part.horizon % 16 > 0 for part in parts if part.known.any()]) < 0.75
+
+
 def test_no_row_shows_a_scored_rows_future(clock_table):
     kinds = dict.fromkeys(KINDS, 0) | {"cross_learning": 1}
     sampler = make_sampler(sources=[{"path": "clock.parquet", "group_by": "shop"}], kinds=kinds, augment=False)

@@ -70,6 +70,20 @@ def test_some_covariates_matter_some_do_not_and_some_are_labels():
     assert {(c[1].role, c[1].categorical) for _, c in blocks} >= {("known", True), ("known", False), ("past", False)}
 
 
+def test_some_past_covariates_echo_the_target_and_no_known_one_does():
+    copies = {"known": 0, "past": 0}
+    for seed in range(100):
+        x, columns = driven(default_rng(seed), white, 8, 3, 500, 16)
+        for row, column in enumerate(columns):
+            if (
+                column.name == "echo"
+                and correlation(x[:, 1], x[:, row]).mean() < correlation(x[:, 0], x[:, row]).mean()
+            ):
+                copies[column.role] += 1
+    assert copies["past"] > 5
+    assert copies["known"] == 0
+
+
 def test_variables_are_tied_at_one_time_or_with_a_lag():
     x = system(default_rng(0), white, 100, 2, 1000, 16)
     ties = np.array([correlation(x[:, 0], np.roll(x[:, 1], lag, axis=1)) for lag in range(-48, 49)])

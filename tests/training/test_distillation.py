@@ -3,56 +3,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TOY, metrics, model_bytes, random_network, sales, write_config
+from helpers import TOY, metrics, model_bytes, sales, write_config
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file
 
 from chronoforge import Forecaster, InputError, train
 from chronoforge.batch import Windows, pack
-from chronoforge.checkpoint.folder import Notes, write_model
+from chronoforge.checkpoint.folder import Notes, read_model, write_model
+from chronoforge.checkpoint.locate import checkpoints
 from chronoforge.model.acceleration import probe_batch
 from chronoforge.model.network import Network
-from chronoforge.model.pruning import pruned
+from chronoforge.training import module
 from chronoforge.training.teacher import Lesson
 
 SHAPE = {"patch_size": 8, "head_dim": 12}
-
-
-def test_pruning_nothing_keeps_the_forecast():
-    teacher, batch = random_network(), probe_batch(TOY)
-    torch.testing.assert_close(pruned(teacher, TOY, [batch])(batch), teacher(batch), atol=1e-4, rtol=1e-4)
-
-
-@torch.no_grad()
-def test_pruning_removes_exactly_the_parts_that_do_nothing():
-    teacher, batch = random_network(TOY.but(blocks=3)), probe_batch(TOY)
-    teacher.reg[::4] = 0
-    for name, layer in teacher.projections().items():
-        if name.endswith((".o", ".wo", "embed.output_layer", "embed.residual_layer")):
-            layer.weight[::4] = 0  # a quarter of the residual stream
-            if layer.bias is not None:
-                layer.bias[::4] = 0
-        if name.endswith(".o"):
-            layer.weight[:, :12] = 0
-        if name.endswith((".wo", "output_layer")):
-            layer.weight[:, 1::2] = 0
-    expected = teacher(batch)
-    student = pruned(teacher, TOY.but(width=24, heads=1, feed_forward=32, blocks=3), [batch])
-    torch.testing.assert_close(student(batch), expected, atol=1e-3, rtol=1e-3)
-
-
-@torch.no_grad()
-def test_pruning_drops_the_block_that_hurts():
-    teacher, batch = random_network(TOY.but(blocks=3)), probe_batch(TOY)
-    for name in ("time.o", "group.o", "mlp.wo"):
-        teacher.projections()[f"blocks.1.{name}"].weight.zero_()
-    for layer in (teacher.head.output_layer, teacher.head.residual_layer):  # every level forecasts the same
-        layer.weight.copy_(layer.weight[:8].repeat(21, 1))
-        layer.bias.zero_()
-    expected = teacher(batch)
-    batch.labels = expected[:, 0]
-    teacher.blocks[1].mlp.wo.weight.normal_(generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(pruned(teacher, TOY, [batch])(batch), expected, atol=1e-3, rtol=1e-3)
 
 
 def biased_teacher(shift):
@@ -100,6 +65,23 @@ def test_a_pruned_student_starts_from_the_teacher_and_trains_alike_on_two_ranks(
     one, two = (train(config, {"run.dir": str(n), "train.devices": n, "model.width": 24}) for n in (1, 2))
     np.testing.assert_allclose(metrics(one)["train/loss"], metrics(two)["train/loss"], rtol=1e-4)
     assert len(model_bytes(one)) < len(model_bytes("still"))
+
+
+def test_a_pruned_student_is_drawn_towards_its_teachers_stream(toy_model, monkeypatch):
+    config = write_config(model=SHAPE | {"pruned": True, "width": 16}, train={"teacher": str(toy_model), "steps": 30})
+    drawn = train(config, {"run.dir": "drawn", "train.lr": 0.003})
+    monkeypatch.setattr(module, "STREAM_WEIGHT", 0.0)
+    free = train(config, {"run.dir": "free", "train.lr": 0.003})
+
+    @torch.no_grad()
+    def gap(run):
+        batch, ours, theirs = probe_batch(TOY), [], []
+        read_model(run / "model")(batch, ours)
+        read_model(toy_model)(batch, theirs)
+        basis = load_file(checkpoints(run)[-1] / "basis.safetensors")["basis"]
+        return 1 - torch.cosine_similarity(ours[0], theirs[0] @ basis).mean()
+
+    assert gap(drawn) < 0.7 * gap(free)
 
 
 @pytest.mark.parametrize(

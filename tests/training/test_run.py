@@ -72,6 +72,21 @@ def test_a_stopped_run_resumes_bit_for_bit(stopped, changes):
     assert results(train("run.yaml")) == results(unbroken)
 
 
+def test_a_stopped_distillation_resumes_bit_for_bit(stopped, toy_model):
+    student = {"pruned": True, "patch_size": 8, "head_dim": 12, "width": 16}
+    unbroken = train(write_config(model=student, train={"teacher": str(toy_model)}), {"run.dir": "unbroken"})
+    stopped(7)
+    assert results(train("run.yaml")) == results(unbroken)
+
+
+def test_a_relative_loss_weighs_a_step_by_its_forecast_spread():
+    config = write_config(train={"steps": 1})
+    plain, relative = (metrics(train(config, {"run.dir": str(on), "train.relative_loss": on})) for on in (False, True))
+    spread = 2 * np.arcsinh(1.28155)  # a fresh model forecasts a standard normal
+    assert relative["train/loss"][0] == plain["train/loss"][0]
+    assert plain["train/grad_norm"][0] / relative["train/grad_norm"][0] == pytest.approx(spread + 0.1, rel=1e-3)
+
+
 def test_loader_workers_change_nothing():
     assert results(train(write_config(), {"train.workers": 2})) == results(train("run.yaml", {"run.dir": "plain"}))
 

@@ -22,6 +22,7 @@ Precision = Literal["auto", "bf16", "fp32"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Context = Annotated[int, Field(ge=2, le=MAX_CONTEXT)]
 Horizon = Annotated[int, Field(ge=1, le=MAX_HORIZON)]
+GroupSize = Annotated[int, Field(ge=2, le=1024)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)]
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if hasattr(value, "__fspath__") else value)]
 
@@ -169,6 +170,9 @@ class FirstStage(Section):
     share: Share = 0.8
     context: Context = 2048
     horizon: Horizon = 256
+    min_horizon: Horizon | None = None  # None, here and below: as in `data`
+    kinds: KindWeights | None = None
+    max_group: GroupSize | None = None
 
 
 class DataConfig(Section):
@@ -179,7 +183,7 @@ class DataConfig(Section):
     min_horizon: Horizon | None = 16
     first_stage: FirstStage | None = None
     kinds: KindWeights | None = KindWeights()
-    max_group: Annotated[int, Field(ge=2, le=1024)] = 12
+    max_group: GroupSize = 12
     augment: bool = True
     cache: Text | None = None
 
@@ -199,6 +203,7 @@ class TrainConfig(Section):
     warmup_steps: NonNegativeInt = 50
     decay_share: Share = 0.6
     clip: PositiveFloat | None = 1.0
+    relative_loss: bool = False
     lora: Lora | None = None
     teacher: Text | None = None
     teacher_share: Share = 0.8

@@ -55,12 +55,11 @@ def ablate(model: Forecaster, data: TableInput, windows: int, sweep: bool = True
     for routing, run in tqdm(dict(zip(routings, runs, strict=True)).items(), unit="mode", delay=5, leave=False):
         predictor = Predictor(model.network, table, options.but(routing=[rule(*run)]))
         medians = np.stack([predictor.forecast(origins, notices).quantiles[..., 0] for origins in cutoffs])
-        errors[routing] = np.abs(medians - truth.actuals)
+        scored = ~np.isnan(medians - truth.actuals)
+        errors[routing] = np.abs(medians - truth.actuals).sum(axis=-1, where=scored).reshape(windows, -1)
     notices.tell()
 
-    scored = ~np.isnan(errors[routings[0]])
-    sums = np.stack([errors[routing].sum(axis=-1, where=scored).reshape(windows, -1) for routing in routings])
-    totals = resampled_sums(sums)
+    totals = resampled_sums(np.stack([errors[routing] for routing in routings]))
     if not totals[0, 0]:
         raise InputError(f"The univariate forecast of {table.origin} has no error to lower. Choose other windows.")
     gains = 100 * (1 - totals / np.where(totals[0], totals[0], np.nan))

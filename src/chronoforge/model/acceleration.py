@@ -20,9 +20,9 @@ def verified(wanted: Execution, architecture: Architecture, device: torch.device
     trusted = replace(wanted, varlen=False, compiler=None)
     if trusted == wanted:
         return trusted
-    # The first and the last block cover every graph. Fresh blocks are the identity, which would hide a fault.
+    # The first and the last block cover every graph. A neutral head ignores them, which would hide a fault.
     modes = architecture.routing[:1] + architecture.routing[-1:]
-    network = Network.fresh(architecture.but(blocks=2, routing=modes), seed=0, identity=False).to(device)
+    network = Network.fresh(architecture.but(blocks=2, routing=modes), seed=0, neutral=False).to(device)
     batch = probe_batch(architecture).to(device)
     expected = _results(network, batch, trusted, training)
     for name, field in (("variable-length attention", "varlen"), ("torch.compile", "compiler")):

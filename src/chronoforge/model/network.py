@@ -31,14 +31,16 @@ class Network(nn.Module):
 
     @classmethod
     @torch.no_grad()
-    def fresh(cls, architecture: Architecture, seed: int, identity: bool = True) -> Self:
-        """With `identity`, blocks start by changing nothing, and the head as a standard normal forecast."""
+    def fresh(cls, architecture: Architecture, seed: int, neutral: bool = True) -> Self:
+        """With `neutral`, feed-forward layers start by adding nothing, and the head as a standard normal forecast."""
         network, generator = cls(architecture), torch.Generator().manual_seed(seed)
         for name, layer in network.projections().items():
-            if identity and name.endswith((".o", ".wo", "head.output_layer", "head.residual_layer")):
+            if neutral and name.endswith((".wo", "head.output_layer", "head.residual_layer")):
                 layer.weight.zero_()
             else:
-                layer.weight.normal_(std=layer.weight.shape[1] ** -0.5, generator=generator)
+                # Attention starts out passing values on: from zero, the use of covariates is learned much later.
+                gain = 0.7 if name.endswith(".o") else 1
+                layer.weight.normal_(std=gain * layer.weight.shape[1] ** -0.5, generator=generator)
         # Alike Q and K start RoPE attention out local, and a bias gives empty future patches a query to begin with.
         for attention in network.modules():
             if isinstance(attention, TimeAttention):
@@ -53,26 +55,33 @@ class Network(nn.Module):
         network.head.output_layer.bias = nn.Parameter(normal.repeat_interleave(architecture.patch_size))
         return network
 
-    def forward(self, batch: Batch) -> Tensor:
-        """Scaled quantiles of the scored rows' future patches: (output, quantile, step)."""
+    def forward(self, batch: Batch, streams: list[Tensor] | None = None) -> Tensor:
+        """Scaled quantiles of the scored rows' future patches: (output, quantile, step).
+
+        Each block's output is appended to `streams`.
+        """
         run = self.execution
-        x = run.stage(Network._embed)(self, batch.patches, batch.positions, run.dtype)
+        x = run.stage(Network.tokens)(self, batch.patches, batch.positions, run.dtype)
         rotation = Rotation.at(batch.positions, self.architecture, run.dtype)
         for block, mode in zip(self.blocks, self.architecture.modes, strict=True):
             if run.recompute and torch.is_grad_enabled():
                 x = checkpoint(block, x, batch, rotation, mode, run, use_reentrant=False, determinism_check="none")
             else:
                 x = block(x, batch, rotation, mode, run)
+            if streams is not None:
+                streams.append(x)
         quantiles = run.stage(Network._head)(self, x, run.dtype)
         return rearrange(quantiles, "token (quantile step) -> token quantile step", step=self.architecture.patch_size)
 
-    def _embed(self, patches: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    def features(self, patches: Tensor, positions: Tensor) -> Tensor:
         size = patches.shape[1]
         first_step = (positions - (positions > 0).long()) * size
         time = (first_step[:, None] + torch.arange(size, device=first_step.device)) / self.architecture.time_scale
         # The mask is a feature so that the model can tell a gap from a value at the mean.
-        features = torch.cat([time, patches.nan_to_num(0.0), (~patches.isnan()).float()], dim=1)
-        return torch.where(positions[:, None] == 0, self.reg, self.embed(features.to(dtype)))
+        return torch.cat([time, patches.nan_to_num(0.0), (~patches.isnan()).float()], dim=1)
+
+    def tokens(self, patches: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
+        return torch.where(positions[:, None] == 0, self.reg, self.embed(self.features(patches, positions).to(dtype)))
 
     def _head(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         return self.head(self.final_norm(x, dtype))

@@ -4,10 +4,12 @@ import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TypeVar
 
 import lightning
 import numpy as np
+from torch import Tensor
 
 from chronoforge.checkpoint.folder import Notes, read_model, read_notes
 from chronoforge.checkpoint.locate import checkpoints, locate_model
@@ -24,7 +26,7 @@ from chronoforge.training.module import TrainingModule
 from chronoforge.training.reports import FirstRankReports, Reports
 from chronoforge.training.resolve import input_records
 from chronoforge.training.run_folder import METRICS, MODEL, RunFolder, Start
-from chronoforge.training.saving import BEST, WEIGHTS, Progress, Saver, moments_file, read_progress, read_tensors
+from chronoforge.training.saving import BASIS, BEST, WEIGHTS, Progress, Saver, moments_file, read_progress, read_tensors
 from chronoforge.training.strategies import trainer_options
 from chronoforge.training.supervisor import Supervisor
 from chronoforge.training.teacher import pruned_teacher
@@ -52,8 +54,8 @@ def run_rank(config: Config, world: World) -> bool:
         progress = _resumed_progress(start, world)
         sampler = open_sampler(start.config, stores, start.architecture.patch_size)
         keep_freed_memory(every_size=True)  # only now, as preparing a table takes memory that no step needs again
-        network = _network(start, sampler, world)
-        saver = Saver(folder.path, network, _notes(start, stores), start.config.train, world)
+        network, basis = _network(start, sampler, world)
+        saver = Saver(folder.path, network, _notes(start, stores), start.config.train, world, basis)
         reports = Reports()
 
         def open_reports() -> None:
@@ -84,7 +86,7 @@ def _fit(start: Start, sampler: Sampler, saver: Saver, reports: Reports, progres
     config, world, checkpoint = start.config, saver.world, start.checkpoint
     moments = read_tensors(checkpoint / moments_file(config.train, world)) if checkpoint else {}
     best = read_tensors(checkpoint / BEST) if checkpoint and world.is_first else {}
-    module = TrainingModule(saver.network, config.train, world, progress.step, moments)
+    module = TrainingModule(saver.network, config.train, world, progress.step, moments, saver.basis)
     data = DataModule(sampler, start.architecture, world, progress.step)
     scored = sum(np.count_nonzero(~batch.labels.isnan()) for _, batch in data.validation)
     if config.fine_tuning and not world.total(module.levels.new_tensor(scored)):
@@ -116,22 +118,26 @@ def _resumed_progress(start: Start, world: World) -> Progress:
     return progress
 
 
-def _network(start: Start, sampler: Sampler, world: World) -> Network:
-    config = start.config
+def _network(start: Start, sampler: Sampler, world: World) -> tuple[Network, Tensor | None]:
+    """The network to train, and its basis if it was pruned."""
+    config, basis = start.config, None
     if start.checkpoint:
-        network = Network(start.architecture)
+        network, basis = Network(start.architecture), read_tensors(start.checkpoint / BASIS).get("basis")
     elif config.model.init:
         network, weights = Network(start.architecture), read_model(locate_model(config.model.init)).state_dict()
         network.load_state_dict({name: weights[name] for name in network.state_dict()})
     elif config.model.pruned:
-        network = pruned_teacher(sampler, start.architecture, world.device)
+        notice(f"cutting {config.train.teacher} down to size.")
+        # Once for all ranks: another rank's rounding could turn the basis.
+        cut = partial(pruned_teacher, sampler, start.architecture, world.device)
+        network, basis = world.together(cut, first_only=True)
     else:
         network = Network.fresh(start.architecture, config.run.seed)
     if config.train.lora:
         network.add_adapters(config.train.lora.rank, config.train.lora.alpha, config.run.seed)
     if start.checkpoint:
         network.load_state_dict(read_tensors(start.checkpoint / WEIGHTS))
-    return network
+    return network, basis
 
 
 def _notes(start: Start, stores: Sequence[Store | None]) -> Notes:

@@ -22,10 +22,19 @@ from chronoforge.training.optimizer import Optimizer
 from chronoforge.training.teacher import Teacher
 from chronoforge.training.world import World
 
+STREAM_WEIGHT = 5.0  # of a pruned student's distance from its teacher's stream, for each token
+MIN_SPREAD = 0.1  # in standard deviations of the history; bounds the weight of a step that seems certain
+
 
 class TrainingModule(lightning.LightningModule):
     def __init__(
-        self, network: Network, train: TrainConfig, world: World, first_step: int, moments: Mapping[str, Tensor]
+        self,
+        network: Network,
+        train: TrainConfig,
+        world: World,
+        first_step: int,
+        moments: Mapping[str, Tensor],
+        basis: Tensor | None,
     ) -> None:
         super().__init__()
         self.network, self.settings, self.world, self.first_step = network, train, world, first_step
@@ -34,19 +43,18 @@ class TrainingModule(lightning.LightningModule):
         varlen, compiler = has_varlen(world.device, dtype), "inductor" if train.compile else None
         wanted = Execution(dtype, train.activation_checkpointing, varlen, compiler)
         network.execution = verified(wanted, network.architecture, world.device, training=True)
-        self.teacher = Teacher(train.teacher, world.device, network.execution) if train.teacher else None
+        self.teacher = Teacher(train.teacher, network, world.device, basis) if train.teacher else None
         levels = network.architecture.quantiles
         self.levels = torch.tensor(levels, device=world.device)
-        self.p10_weights = self.levels.new_tensor([np.interp(0.1, levels, row) for row in np.eye(len(levels))])
+        self.p10_weights, self.p90_weights = (
+            self.levels.new_tensor([np.interp(level, levels, row) for row in np.eye(len(levels))])
+            for level in (0.1, 0.9)
+        )
 
-        trained = {name: parameter for name, parameter in network.named_parameters() if parameter.requires_grad}
-        matrices = [
-            index
-            for index, (name, parameter) in enumerate(trained.items())
-            if train.optimizer == "muon" and name.startswith("blocks.") and parameter.ndim == 2
-        ]
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        matrices = [index for index, tensor in enumerate(trained) if train.optimizer == "muon" and tensor.ndim == 2]
         self.optimizer = Optimizer(
-            list(trained.values()), matrices, dtype, train.weight_decay, train.clip, sharded=train.strategy != "ddp"
+            trained, matrices, dtype, train.weight_decay, train.clip, sharded=train.strategy != "ddp"
         )
         self.optimizer.moments.update(moments)
 
@@ -73,17 +81,22 @@ class TrainingModule(lightning.LightningModule):
         elif micro.idle and not self.world.launched:  # no other rank waits for this pass
             return None
         batch = micro.batch
-        quantiles = self.network(batch)
+        streams: list[Tensor] = []
+        quantiles = self.network(batch, streams if self.teacher else None)
         losses = pinball(quantiles, batch.labels, self.levels)
         self.sums += _by_kind(batch, losses.detach(), ~batch.labels.isnan())
         self.tokens += len(batch.positions)
         self.flops += (2 if self.settings.lora else 3) * forward_flops(self.network.architecture, batch)
+        astray: Tensor | float = 0.0
         if self.teacher and micro.lesson:
-            taught = self.teacher.loss(quantiles, batch.labels, micro.lesson, self.levels)
+            taught, gap = self.teacher.losses(quantiles, streams, batch.labels, micro.lesson, self.levels)
             losses = losses.lerp(taught, self.settings.teacher_share)
+            astray = gap * (STREAM_WEIGHT * self.settings.teacher_share * (not micro.idle) / self.settings.batch_tokens)
             self.flops += forward_flops(self.teacher.network.architecture, micro.lesson.batch)
+        if self.settings.relative_loss:
+            losses = losses / (((self.p90_weights - self.p10_weights) @ quantiles.detach()).abs() + MIN_SPREAD)
         # Ranks and micro-batches are averaged; undo that, to leave a sum over the global count of scored steps.
-        return losses.sum() * (self.world.size * accumulation / self.scored().clamp(min=1))
+        return (losses.sum() / self.scored().clamp(min=1) + astray) * (self.world.size * accumulation)
 
     @torch.no_grad()
     def score(self, batch: Batch) -> tuple[Tensor, Tensor]:

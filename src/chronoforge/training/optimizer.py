@@ -1,4 +1,4 @@
-"""Muon for the blocks' matrices and AdamW for the rest, with clipping."""
+"""Muon for the matrices and AdamW for the rest, with clipping."""
 
 import math
 from collections import defaultdict

@@ -93,9 +93,9 @@ def automatic_choices(config: Config, architecture: Architecture, world: World) 
     train, on_gpu = config.train, world.device.type == "cuda"
     # Wider models need smaller steps; a trained one far smaller still.
     narrowness = 128 / architecture.width
-    rate = 4e-3 * narrowness**0.5
+    rate = 3e-3 * narrowness**0.5
     if config.model.pruned:
-        rate /= 4
+        rate /= 6
     elif config.fine_tuning:
         rate = min(3e-4 * narrowness**2.5, 1e-3) * (10 if train.lora else 1)
     choices = {

@@ -17,6 +17,7 @@ from chronoforge.model.network import Network
 from chronoforge.training.world import World
 
 PROGRESS, WEIGHTS, BEST = "progress.json", "weights.safetensors", "best.safetensors"
+BASIS = "basis.safetensors"
 Weights = Mapping[str, Tensor]
 
 
@@ -56,6 +57,7 @@ class Saver:
     notes: Notes
     train: TrainConfig
     world: World
+    basis: Tensor | None  # of a pruned student, in its teacher's stream
 
     def checkpoint(self, progress: Progress, weights: Weights, best: Weights, moments: Weights) -> None:
         """Every rank calls this. The folder appears whole or not at all, and only then are old ones pruned."""
@@ -71,6 +73,8 @@ class Saver:
                 save_file(dict(weights), staged / WEIGHTS)
                 if best:
                     save_file(dict(best), staged / BEST)
+                if self.basis is not None:
+                    save_file({"basis": self.basis}, staged / BASIS)
                 (staged / PROGRESS).write_text(progress.model_dump_json(indent=1))
 
         def finish() -> None:

@@ -90,7 +90,7 @@ class Supervisor(lightning.Callback):
             "train/lr": module.optimizer.rate,
             "train/grad_norm": gradient_norm,
             "train/tokens": int(tokens),
-            "train/context": self.data.shares.sampler.limits(self.progress.step - 1)[0],
+            "train/context": self.data.shares.sampler.stage(self.progress.step - 1).data.context,
             "speed/tokens_per_second": tokens / seconds,
             "speed/mfu": utilisation / self.world.size,
             "speed/data_wait": waiting / self.world.size,

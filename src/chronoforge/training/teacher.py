@@ -22,9 +22,10 @@ from chronoforge.model.block import Execution
 from chronoforge.model.hardware import DTYPES
 from chronoforge.model.loss import pinball
 from chronoforge.model.network import Network
-from chronoforge.model.pruning import pruned
+from chronoforge.model.products import linear, prepacked
+from chronoforge.model.pruning import kept_blocks, pruned
 
-PRUNING_TOKENS, PRUNING_DRAW_TOKENS = 2048, 64
+PRUNING_TOKENS, PRUNING_DRAW_TOKENS = 16_384, 128
 
 
 @dataclass(frozen=True)
@@ -51,18 +52,32 @@ class Lesson:
 class Teacher:
     """Not a torch module, so that no strategy trains, shards or saves it."""
 
-    def __init__(self, model: str, device: torch.device, execution: Execution) -> None:
-        self.network = read_model(locate_model(model)).freeze(device, execution)
+    def __init__(self, model: str, student: Network, device: torch.device, basis: Tensor | None) -> None:
+        """`basis` is what `pruned` gave, for a student that was cut from this model."""
+        self.network = read_model(locate_model(model)).freeze(device, student.execution)
+        self.basis = None if basis is None else prepacked(basis.T.contiguous().to(device), student.execution.dtype)
+        self.blocks = kept_blocks(self.network.architecture, student.architecture)
         masses = np.diff(level_edges(np.array(self.network.architecture.quantiles)))
         self.masses = torch.tensor(masses, dtype=torch.float32, device=device)
 
-    def loss(self, quantiles: Tensor, labels: Tensor, lesson: Lesson, levels: Tensor) -> Tensor:
-        """The pinball loss that the student expects if actuals follow the teacher's forecast: (token, step)."""
-        limit = label_limit(self.network.architecture)
+    def losses(
+        self, quantiles: Tensor, streams: Sequence[Tensor], labels: Tensor, lesson: Lesson, levels: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Two losses of a student.
+
+        One is the pinball loss that it expects if actuals follow the teacher's forecast: (token, step). The other,
+        summed over tokens, is how far its `streams` are from those that they were cut from.
+        """
+        limit, gap = label_limit(self.network.architecture), quantiles.new_zeros(())
+        theirs: list[Tensor] = []
         with torch.no_grad():
-            steps = rearrange(self.network(lesson.batch), "token quantile step -> quantile (token step)")
+            steps = rearrange(self.network(lesson.batch, theirs), "token quantile step -> quantile (token step)")
             samples = steps[:, lesson.steps].clamp(-limit, limit) + 0 * labels  # NaN where not scored
-        return (self.masses[:, None, None] * pinball(quantiles, samples, levels)).sum(dim=0)
+        if self.basis is not None:
+            for ours, block in zip(streams, self.blocks, strict=True):
+                wanted = linear(theirs[block].to(self.network.execution.dtype), self.basis).float()
+                gap = gap + 2 * (1 - torch.cosine_similarity(ours, wanted)).sum() / len(streams)
+        return (self.masses[:, None, None] * pinball(quantiles, samples, levels)).sum(dim=0), gap
 
 
 def as_student(architecture: Architecture, config: Config) -> Architecture:
@@ -89,8 +104,8 @@ def as_student(architecture: Architecture, config: Config) -> Architecture:
     return architecture
 
 
-def pruned_teacher(sampler: Sampler, architecture: Architecture, device: torch.device) -> Network:
-    """What to keep is judged on many small training draws, which depend on the seed alone."""
+def pruned_teacher(sampler: Sampler, architecture: Architecture, device: torch.device) -> tuple[Network, Tensor]:
+    """The student and its basis, on the CPU. They are fitted on small training draws that depend on the seed alone."""
     config = sampler.config
     small = copy(sampler)
     small.config = config.but(train=config.train.but(batch_tokens=PRUNING_TOKENS))
@@ -98,4 +113,5 @@ def pruned_teacher(sampler: Sampler, architecture: Architecture, device: torch.d
     parts = [windows for draw in small.plan(0) if (windows := small.build(draw)).scored.any()]
     teacher = read_model(locate_model(str(config.train.teacher))).to(device)
     teacher.execution = Execution(DTYPES[config.train.precision])
-    return pruned(teacher, architecture, [pack(parts, architecture).to(device)])
+    student, basis = pruned(teacher, architecture, pack(parts, architecture).to(device))
+    return student, basis.cpu().contiguous()

@@ -51,7 +51,7 @@ def trend_season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
 
 
 def calendar(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
-    """Load, traffic and prices: a daily profile, other days off, and weather that lasts for days."""
+    """Load, traffic and prices: a daily profile, other days off, weather that lasts for days, and upsets."""
     rows = len(period)
     day_length = np.select([period == 7, period % 48 == 0], [1, period], 24)  # steps in a day
     day = ((np.arange(length, dtype=np.float32) + uniform(rng, rows, 0, 7) * day_length) / day_length).astype(np.int64)
@@ -68,7 +68,12 @@ def calendar(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     x += off * (uniform(rng, rows, -1.5, 0.4) + uniform(rng, rows, 0, 0.6) * (other - profile))
     restless = log_uniform(rng, rows, 0.06, 1.3)
     x += restless * log_uniform(rng, rows, 0.2, 1.5) * wander(rng, day_length * log_uniform(rng, rows, 1, 60), length)
-    shocks = recurrence(uniform(rng, rows, 0.2, 0.95), noise(rng, rows, length))
+    x += chance(rng, rows, 0.3) * uniform(rng, rows, 0, 0.7) * season(rng, day_length * 365.25, length)
+    x += chance(rng, rows, 0.15) * np.cumsum(events(rng, log_uniform(rng, rows, 0.5, 3) / length, length), axis=1)
+    volatility = np.exp(uniform(rng, rows, -0.4, 0.6).clip(0) * wander(rng, day_length * 5, length))
+    upsets = chance(rng, rows, 0.25) * events(rng, log_uniform(rng, rows, 0.002, 0.02), length)
+    upsets = upsets**2 * np.where(chance(rng, rows, 0.7), 1, -1) * log_uniform(rng, rows, 3, 30)
+    shocks = recurrence(uniform(rng, rows, 0.2, 0.97), volatility * noise(rng, rows, length) + upsets)
     x += restless * (
         uniform(rng, rows, 0, 0.25) * shocks + log_uniform(rng, rows, 0.02, 0.3) * normal(rng, rows, length)
     )
@@ -166,7 +171,7 @@ def intermittent(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     drift += uniform(rng, rows, 0, 0.9) * normal(rng, rows, length)
     spells = chance(rng, rows, log_uniform(rng, rows, 0.003, 0.05), length)
     in_stock = held(~chance(rng, rows, uniform(rng, rows, -0.3, 0.3), length), spells)
-    return rng.poisson(log_uniform(rng, rows, 0.1, 12) * np.exp(drift) * in_stock).astype(np.float32)
+    return rng.poisson(log_uniform(rng, rows, 0.06, 8) * np.exp(drift) * in_stock).astype(np.float32)
 
 
 def spikes(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:

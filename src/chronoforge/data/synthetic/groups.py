@@ -21,10 +21,10 @@ from chronoforge.data.synthetic.parts import (
 )
 
 MAX_LAG = 48
-# Forms of covariate: how common each is beside short and long histories, and how often it raises the target.
+# Forms of covariate: how common each is beside sales and beside other targets, and how often it raises the target.
 _FORMS = np.array(["series", "weather", "flag", "price", "category"])
-_SHORT_MIX, _LONG_MIX = np.array([0.12, 0.2, 0.3, 0.33, 0.05]), np.array([0.25, 0.52, 0.13, 0.06, 0.04])
-_RAISES = dict(zip(_FORMS, [0.7, 0.55, 0.85, 0.08, 0.5], strict=True))
+_SALES_MIX, _OTHER_MIX = np.array([0.04, 0.1, 0.36, 0.44, 0.06]), np.array([0.36, 0.48, 0.11, 0.02, 0.03])
+_RAISES = dict(zip(_FORMS, [0.7, 0.55, 0.8, 0.15, 0.5], strict=True))
 
 
 def _siblings(rng: Generator, family: Family, groups: int, size: int, length: int) -> np.ndarray:
@@ -62,30 +62,51 @@ def driven(
     """Targets moved by covariates: other series, weather, flags, prices and categories. Some have no effect."""
     length, span = history + horizon, history + horizon + MAX_LAG
     targets = 2 if size > 3 and rng.random() < 0.15 else 1
-    forms = rng.choice(_FORMS, size - targets, p=_SHORT_MIX + (_LONG_MIX - _SHORT_MIX) * longness(length))
+    sales = rng.random() < 0.6 - 0.45 * longness(length)
+    echoes = rng.binomial(size - targets - 1, 0.3)
+    forms = rng.choice(_FORMS, size - targets - echoes, p=_SALES_MIX if sales else _OTHER_MIX)
     latent = _siblings(rng, family, groups, targets + int((forms == "series").sum()), span)
     spare = iter(latent[:, targets:].swapaxes(0, 1))
     x = latent[:, :targets, MAX_LAG:] * log_uniform(rng, groups, 0.15, 1.2)[..., None]
+    if sales:
+        x = 0.7 * x + log_uniform(rng, groups, 0.1, 0.9)[..., None] * rng.standard_normal(x.shape, np.float32)
 
     columns, shown = [Column("target", "target")] * targets, []
     spells = _spells(rng, groups, span)
     for form in forms:
         if form in ("series", "weather"):
             values = next(spare) if form == "series" else _weather(rng, groups, span)
-            effect = values + chance(rng, groups, 0.3) * normal(rng, groups) * np.abs(values - normal(rng, groups) / 2)
+            effect = _response(rng, values)
         else:
             spells = _spells(rng, groups, span) if rng.random() < 0.5 else spells  # a deal often is a price cut
             values, effect = _promotion(rng, form, *spells)
         known = rng.random() < 0.9
         # A past covariate helps only if it leads the target.
-        lag = rng.integers(1, 4 if known else MAX_LAG + 1, (groups, 1)) * chance(rng, groups, 0.05 if known else 0.6)
+        lag = rng.integers(1, 4 if known else MAX_LAG + 1, (groups, 1)) * chance(rng, groups, 0.05 if known else 0.5)
         sign = np.where(chance(rng, groups, _RAISES[form], targets), 1, -1)
         strength = sign * log_uniform(rng, groups, 0.3, 1.5) * chance(rng, groups, 0.8)
         x += strength[..., None] * delayed(standardised(effect), lag, length)[:, None]
         columns.append(Column(str(form), "known" if known else "past", form == "category"))
         shown.append(values[:, None, MAX_LAG:])
-    measured = observed(rng, x.reshape(-1, length), exponential=0.4, counted=0.1).reshape(x.shape)
-    return np.concatenate([measured, *shown], axis=1, dtype=np.float32), columns
+    for _ in range(echoes):
+        # Such as footfall or margin: it moves with the target or with a driver, and tells nothing more.
+        echoed = int(rng.integers(-1, len(shown)))
+        source = standardised((x if echoed < 0 else shown[echoed])[:, 0].astype(np.float32))
+        blur = log_uniform(rng, groups, 0.1, 1.2) * wander(rng, log_uniform(rng, groups, 0.3, 30), length)
+        known = echoed >= 0 and columns[targets + echoed].role == "known" and rng.random() < 0.4
+        columns.append(Column("echo", "known" if known else "past"))
+        shown.append((np.where(chance(rng, groups, 0.7), source, -source) + blur)[:, None])
+    rows = x.reshape(-1, length)
+    measured = observed(rng, rows, 0.65, 0.25, spread=(0.25, 1.2)) if sales else observed(rng, rows, 0.35, 0.03)
+    return np.concatenate([measured.reshape(x.shape), *shown], axis=1, dtype=np.float32), columns
+
+
+def _response(rng: Generator, values: np.ndarray) -> np.ndarray:
+    """The effect of a measured quantity. Some bend, as load does at a mild temperature, and some wax and wane."""
+    rows, length = values.shape
+    effect = values + chance(rng, rows, 0.35) * 1.5 * normal(rng, rows) * np.abs(values - normal(rng, rows) / 2)
+    drift = chance(rng, rows, 0.4) * uniform(rng, rows, 0, 0.5)
+    return effect * np.exp(drift * wander(rng, log_uniform(rng, rows, 50, 1000), length))
 
 
 def _weather(rng: Generator, rows: int, length: int) -> np.ndarray:

@@ -106,10 +106,16 @@ def season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     return x + peaked * (x * x - 1)
 
 
-def observed(rng: Generator, x: np.ndarray, exponential: float = 0.45, counted: float = 0.08) -> np.ndarray:
-    """A latent series as it is measured: as it is, on a multiplicative scale, or as counts."""
+def observed(
+    rng: Generator,
+    x: np.ndarray,
+    exponential: float = 0.45,
+    counted: float = 0.08,
+    spread: tuple[float, float] = (0.06, 0.9),
+) -> np.ndarray:
+    """A latent series as it is measured: as it is, or with a logarithm of some `spread`, or as counts of that."""
     rows, x, choice = len(x), standardised(x), rng.random(len(x))
-    positive = np.exp((x * log_uniform(rng, rows, 0.06, 0.9)).clip(-8, 8))
+    positive = np.exp((x * log_uniform(rng, rows, *spread)).clip(-8, 8))
     x = np.where(choice[:, None] < exponential + counted, positive, x)
     counts = choice < counted
     x[counts] = rng.poisson(x[counts] * log_uniform(rng, int(counts.sum()), 0.5, 200))

@@ -12,5 +12,5 @@ data:
     - {synthetic: mixed, weight: 0.98}
     - {package: m1, weight: 0.02, mixup: 0.7, allow_benchmark: true}
 train:
-  steps: 9000
+  steps: 8000
   batch_tokens: 6144

@@ -17,11 +17,11 @@ train:
   teacher: amazon/chronos-2
   teacher_share: 1
   relative_loss: true
-  steps: 600
+  steps: 450
   batch_tokens: 4096
   warmup_steps: 10
   decay_share: 0.9
   weight_decay: 0
-  checkpoint_every: 200
-  validate_every: 200
+  checkpoint_every: 150
+  validate_every: 150
   validation_tokens: 8192

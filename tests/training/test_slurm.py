@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -42,9 +43,19 @@ def newest_step(run):
     return max((int(path.name[5:]) for path in run.glob("checkpoints/step-*")), default=0)
 
 
-def restart_when_requeued(job):
+def restart_when_requeued(job, log):
+    """Slurm delays a requeued job, and may delay or hold it again if it is started too soon."""
     wait_for(lambda: state(job) == "PENDING")
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")  # Slurm holds a requeued job for a while
+    starts = log.read_text().count("set up")
+
+    def started():
+        time.sleep(1)
+        if state(job) == "PENDING":
+            for nudge in (["release", job], ["update", f"JobId={job}", "StartTime=now"]):
+                subprocess.run(["scontrol", *nudge], check=False, capture_output=True)  # it may have just started
+        return log.read_text().count("set up") > starts
+
+    wait_for(started)
 
 
 def finish(job):
@@ -58,17 +69,18 @@ def test_a_two_node_job_survives_the_time_limit_and_preemption(cluster, capsys):
     overrides = [f"run.dir={run}", f"wandb.name={name}", "wandb.mode=offline"]
     assert main(["submit", "run.yaml", "--nodes", "2", "--time", "30", "--setup", "echo set up", *overrides]) == 0
     job = capsys.readouterr().out.split()[-1]
+    log_file = run / f"slurm-{job}.log"
 
     wait_for(lambda: newest_step(run))
     slurm("scancel", "--signal=USR1", job)
-    restart_when_requeued(job)
+    restart_when_requeued(job, log_file)
     warned_at = newest_step(run)
     wait_for(lambda: newest_step(run) > warned_at)
     urgent = slurm("sbatch", "--parsable", "--partition=urgent", "--nodes=2", "--exclusive", "--wrap=true")
-    restart_when_requeued(job)
+    restart_when_requeued(job, log_file)
     assert (finish(urgent), finish(job)) == ("COMPLETED", "COMPLETED")
 
-    log = (run / f"slurm-{job}.log").read_text()
+    log = log_file.read_text()
     assert [log.count(text) for text in ("set up", "resuming from step")] == [3, 2], log
     assert "Stopped by SIGUSR1" in log and "Stopped by SIGTERM" in log
     assert metrics(run)["step"].tolist() == list(range(1, 501))

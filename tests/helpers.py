@@ -16,7 +16,7 @@ TOY = Architecture(width=32, feed_forward=64, blocks=2, heads=2, head_dim=12, pa
 
 @torch.no_grad()
 def random_network(architecture=TOY):
-    """A network in which every weight matters, unlike a fresh one, whose blocks are the identity."""
+    """A network in which every weight matters, unlike a fresh one, whose head ignores its blocks."""
     network = Network.fresh(architecture, seed=0)
     generator = torch.Generator().manual_seed(1)
     for parameter in network.parameters():

@@ -17,10 +17,11 @@ def lone_rows(seed):
     return pack([Windows(values, 40, rows, rows < 0, rows >= 0)], TOY)
 
 
-@pytest.mark.parametrize("fitted_on", [probe_batch(TOY), lone_rows(0)])
-def test_pruning_nothing_keeps_the_forecast_even_of_groups_it_never_saw(fitted_on):
+@pytest.mark.parametrize(("fitted_on", "tolerance"), [(probe_batch(TOY), 1e-4), (lone_rows(0), 1e-3)])
+def test_pruning_nothing_keeps_the_forecast_even_of_groups_it_never_saw(fitted_on, tolerance):
     teacher, batch = random_network(), probe_batch(TOY)
-    torch.testing.assert_close(pruned(teacher, TOY, fitted_on)[0](batch), teacher(batch), atol=1e-3, rtol=1e-3)
+    student, _ = pruned(teacher, TOY, fitted_on)
+    torch.testing.assert_close(student(batch), teacher(batch), atol=tolerance, rtol=tolerance)
 
 
 @torch.no_grad()

@@ -55,8 +55,9 @@ def ablate(model: Forecaster, data: TableInput, windows: int, sweep: bool = True
     for routing, run in tqdm(dict(zip(routings, runs, strict=True)).items(), unit="mode", delay=5, leave=False):
         predictor = Predictor(model.network, table, options.but(routing=[rule(*run)]))
         medians = np.stack([predictor.forecast(origins, notices).quantiles[..., 0] for origins in cutoffs])
-        scored = ~np.isnan(medians - truth.actuals)
-        errors[routing] = np.abs(medians - truth.actuals).sum(axis=-1, where=scored).reshape(windows, -1)
+        misses = np.abs(medians - truth.actuals)
+        scored = ~np.isnan(misses)
+        errors[routing] = misses.sum(axis=-1, where=scored).reshape(windows, -1)
     notices.tell()
 
     totals = resampled_sums(np.stack([errors[routing] for routing in routings]))

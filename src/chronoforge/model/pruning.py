@@ -51,9 +51,10 @@ def pruned(teacher: Network, architecture: Architecture, batch: Batch) -> tuple[
     dtype, sublayers = teacher.execution.dtype, list(_sublayers(teacher, batch))
     blocks = kept_blocks(teacher.architecture, architecture)
     features = teacher.features(batch.patches, batch.positions).to(dtype)
+    tokens = teacher.tokens(batch.patches, batch.positions, dtype)
 
     def streams() -> Iterator[Tensor]:
-        x = teacher.tokens(batch.patches, batch.positions, dtype)
+        x = tokens
         yield x
         for sublayer in sublayers:
             x = x + sublayer.writer[1](sublayer.units(sublayer.norm(x, dtype)))
@@ -77,7 +78,7 @@ def pruned(teacher: Network, architecture: Architecture, batch: Batch) -> tuple[
     hidden, prior = embed.hidden_layer(features, relu=True).float(), basis.T @ embed.output_layer.weight
     whole = linear(hidden, prior)
     kept, matrix = Regression.of(hidden, whole, prior, is_patch.float()).cut(architecture.feed_forward)
-    ours = next(streams()) @ basis + is_patch * (linear(hidden[:, kept], matrix) - whole)
+    ours = tokens @ basis + is_patch * (linear(hidden[:, kept], matrix) - whole)
     cut = {
         "reg": teacher.reg @ basis,
         "embed.hidden_layer.weight": embed.hidden_layer.weight[kept],

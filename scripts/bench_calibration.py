@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from chronoforge import Forecaster
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.grouping import alone
 from chronoforge.data.tables.table import Table, read_table
 from chronoforge.data.windows import build_windows

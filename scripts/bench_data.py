@@ -20,11 +20,13 @@ import pyarrow.parquet as pq
 
 from chronoforge.batch import pack
 from chronoforge.config.loading import load_config, scratch_architecture
-from chronoforge.config.schema import Config, TableSpec
-from chronoforge.data.corpus.preparing import open_sampler, prepare_sources
+from chronoforge.config.schema import Config
+from chronoforge.config.tables import TableSpec
+from chronoforge.data.corpus.preparing import prepare_sources
+from chronoforge.data.opening import open_sampler
 from chronoforge.data.tables.table import read_table
 from chronoforge.data.windows import build_windows
-from chronoforge.model.hardware import keep_freed_memory
+from chronoforge.model.hardware import keeping_freed_memory
 
 
 def memory_gb(field: str) -> float:
@@ -54,8 +56,8 @@ def recipe(**overrides: object) -> Config:
     return load_config("pretrain-small", {"data.sources": sources, "data.cache": "cache", **changes})
 
 
+@keeping_freed_memory()
 def feed(label: str, config: Config, steps: int) -> None:
-    keep_freed_memory()
     began, architecture = time.perf_counter(), scratch_architecture(config)
     sampler = open_sampler(config, prepare_sources(config), architecture.patch_size)
     rows = tokens = private = 0
@@ -89,8 +91,8 @@ def corpus() -> None:
     alone(feed, "one worker", config, 100)
 
 
+@keeping_freed_memory()
 def to_batches(path: str) -> None:
-    keep_freed_memory()
     began, architecture = time.perf_counter(), scratch_architecture(recipe())
     panel = read_table(path, TableSpec(past=["price", "promo"])).panel
     for series in np.array_split(np.arange(len(panel.lengths)), len(panel.lengths) // 40):

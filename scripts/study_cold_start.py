@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from chronoforge import Forecaster
-from chronoforge.config.schema import Grouping, TableSpec
+from chronoforge.config.tables import Grouping, TableSpec
 from chronoforge.data.grouping import Members, alone, grouped
 from chronoforge.data.panel import Panel
 from chronoforge.data.tables.table import read_table

@@ -5,7 +5,7 @@ from helpers import ROOT, write_config
 
 from chronoforge import InputError
 from chronoforge.config.loading import dump_config, flattened, load_config, parse_overrides
-from chronoforge.config.schema import Source
+from chronoforge.config.sources import ORIGINS
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
@@ -68,6 +68,10 @@ def test_a_bad_file_is_refused_and_runs_nothing(text, message):
 
 
 def test_every_key_is_documented():
-    manual = (ROOT / "docs" / "configuration.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("configuration.md", "tables.md"))
     keys = [".".join(key.split(".")[:2]) for key in flattened(load_config("quickstart").model_dump())]
-    assert [key for key in [*keys, *Source.model_fields] if f"`{key}`" not in manual] == []
+    assert [
+        key
+        for key in [*keys, *(key for kind in ORIGINS.values() for key in kind.model_fields)]
+        if f"`{key}`" not in manual
+    ] == []

@@ -18,7 +18,8 @@ from turns import DEVICE, Lap, Side, peer_attention
 from chronoforge import train
 from chronoforge.batch import Windows, row_tokens
 from chronoforge.config.loading import load_config
-from chronoforge.data.corpus.preparing import open_sampler, prepare_sources
+from chronoforge.data.corpus.preparing import prepare_sources
+from chronoforge.data.opening import open_sampler
 
 ROWS, PATCH, DRAWN_STEPS = 256, 16, 40
 

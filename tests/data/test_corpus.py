@@ -19,7 +19,7 @@ from mock_hub import hub_handler, serving
 from chronoforge import InputError
 from chronoforge.cli import main
 from chronoforge.config.loading import load_config
-from chronoforge.config.schema import Source
+from chronoforge.config.sources import LocalSpec
 from chronoforge.data.corpus import preparing
 from chronoforge.data.corpus.benchmarks import benchmarks_of
 from chronoforge.data.corpus.preparing import prepare_sources
@@ -217,13 +217,13 @@ def test_damage_is_named_before_training():
 def test_a_benchmarks_test_set_is_refused_for_pretraining(hub, name, benchmark):
     with pytest.raises(InputError, match=f"{name} is test data of {benchmark}.*allow_benchmark"):
         prepare({"hub": hub, "name": name})
-    assert benchmark in benchmarks_of(Source(path=f"/clones/{hub}/{name}"))
+    assert benchmark in benchmarks_of(LocalSpec(path=f"/clones/{hub}/{name}"))
 
 
 def test_pretrain_small_is_clean_of_benchmarks():
     sources = load_config("pretrain-small").data.sources
     assert len(sources) > 20
-    assert not [source for source in sources if benchmarks_of(source) or source.allow_benchmark]
+    assert not [source for source in sources if benchmarks_of(source) or getattr(source, "allow_benchmark", 0)]
 
 
 def test_data_show_prints_the_mix_and_plots_groups(capsys):

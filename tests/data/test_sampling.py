@@ -12,7 +12,8 @@ from chronoforge.batch import pack
 from chronoforge.config.architecture import KINDS
 from chronoforge.config.loading import load_config
 from chronoforge.data.corpus.competitions import m1_panel, m3_monthly_panel
-from chronoforge.data.corpus.preparing import mention_left_out, open_sampler, prepare_sources
+from chronoforge.data.corpus.preparing import mention_left_out, prepare_sources
+from chronoforge.data.opening import open_sampler
 from chronoforge.data.panel import Column
 from chronoforge.data.sampler import share_out
 from chronoforge.data.windows import build_windows

@@ -6,7 +6,7 @@ from numpy.random import default_rng
 
 from chronoforge.batch import Windows
 from chronoforge.config.architecture import KINDS
-from chronoforge.config.schema import Source
+from chronoforge.config.sources import GeneratorSpec
 from chronoforge.data.augment import augment, mix_up
 from chronoforge.data.draws import Request
 from chronoforge.data.synthetic.families import FAMILIES, stationary_draw
@@ -19,7 +19,7 @@ from chronoforge.data.synthetic.source import SyntheticSource
 @pytest.mark.parametrize("family", FAMILIES)
 @given(st.sampled_from(KINDS), st.integers(2, 600), st.integers(1, 64), st.integers(0, 2**32))
 def test_every_generator_gives_finite_seeded_groups_at_any_length(family, kind, history, horizon, seed):
-    draw = SyntheticSource(Source(synthetic=family)).plan(
+    draw = SyntheticSource(GeneratorSpec(synthetic=family)).plan(
         Request(kind, history, horizon, 200, 16, 12), default_rng(seed)
     )
     windows = draw.build(default_rng(draw.seed))

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chronoforge import InputError
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.table import read_table
 
 CLEAN = sales(60, ids=("a", "b")).assign(target=lambda frame: (frame["target"] * 12).round(1))

@@ -10,7 +10,7 @@ from pandas.testing import assert_frame_equal
 
 from chronoforge import InputError
 from chronoforge.checkpoint.folder import Notes
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.forecast import engine
 from chronoforge.forecast.options import split_options
 from chronoforge.forecast.quantiles import at_levels, mean_of

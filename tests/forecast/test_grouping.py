@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chronoforge import InputError
-from chronoforge.config.schema import Grouping, TableSpec
+from chronoforge.config.tables import Grouping, TableSpec
 from chronoforge.data import similar
 from chronoforge.data.grouping import example_origins, grouped
 from chronoforge.data.panel import Column, Panel

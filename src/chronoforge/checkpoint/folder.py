@@ -14,7 +14,9 @@ from torch import Tensor
 
 from chronoforge.config.architecture import WEIGHTED, Architecture
 from chronoforge.config.loading import validated
-from chronoforge.config.schema import Grouping, Section, SourceRecord, TableSpec
+from chronoforge.config.section import Section
+from chronoforge.config.sources import SourceRecord
+from chronoforge.config.tables import Grouping, TableSpec
 from chronoforge.errors import InputError, listing
 from chronoforge.model.network import Network
 

@@ -73,7 +73,9 @@ def validated(schema: type[Model], settings: Mapping[str, Any], origin: str) -> 
         problems: dict[str, str] = {}
         for problem in error.errors():
             # A union reports once for each of its types, under a name that is not a key.
-            parts = [str(part) for part in problem["loc"] if not str(part).startswith(("constrained-", "literal["))]
+            parts = [
+                str(part) for part in problem["loc"] if not str(part).startswith(("constrained-", "literal[", "by-"))
+            ]
             key = ".".join(parts)
             problems.setdefault(key, _describe(schema, key, problem))
         raise InputError(f"{origin}: " + "\n  ".join(problems.values())) from None

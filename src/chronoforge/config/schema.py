@@ -3,9 +3,6 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -14,119 +11,8 @@ from pydantic import (
     model_validator,
 )
 
-MAX_CONTEXT = 65_536
-MAX_HORIZON = 20_000
-
-Auto = Literal["auto"]
-Precision = Literal["auto", "bf16", "fp32"]
-Share = Annotated[float, Field(ge=0, le=1)]
-Context = Annotated[int, Field(ge=2, le=MAX_CONTEXT)]
-Horizon = Annotated[int, Field(ge=1, le=MAX_HORIZON)]
-GroupSize = Annotated[int, Field(ge=2, le=1024)]
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)]
-Text = Annotated[str, BeforeValidator(lambda value: str(value) if hasattr(value, "__fspath__") else value)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
-
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
-
-
-class TableSpec(Section):
-    """How to read a table: the role of each column, and its calendar."""
-
-    id: Names | None = None  # None: `id`, if there is such a column
-    time: str = "timestamp"
-    targets: Names | None = None  # None: `target`, or every numeric series of a corpus
-    known: Names = []
-    past: Names = []
-    categorical: Names = []
-    group_by: Names = []
-    freq: str | None = None
-    absent: Literal["missing", "zero"] | None = None
-    date_format: str | None = None
-    decimal: Literal[".", ","] | None = None
-
-    @model_validator(mode="after")
-    def _one_role_each(self) -> Self:
-        if self.targets == []:
-            raise ValueError("name at least one target column")
-        names = [*(self.id or []), self.time, *self.target_names, *self.known, *self.past]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"column {repeated[0]!r} has two roles; name it once")
-        if stray := [name for name in self.categorical if name not in self.known + self.past]:
-            raise ValueError(f"categorical column {stray[0]!r} must also be named as known or past")
-        return self
-
-    @property
-    def target_names(self) -> list[str]:
-        return self.targets or ["target"]
-
-
-class Grouping(Section):
-    """What joins a series' own columns in its group."""
-
-    together: bool = False  # the other series; with `group_by`, those that share its values
-    similar: Annotated[int, Field(ge=0, le=255)] = 0
-    examples: Annotated[int, Field(ge=0, le=63)] = 0
-    aligned: bool = False
-    season: Annotated[int, Field(ge=1, le=MAX_HORIZON)] | None = None
-
-    @model_validator(mode="after")
-    def _something_to_align(self) -> Self:
-        if self.aligned and not self.examples:
-            raise ValueError("aligned sets the phase of examples; give a number of examples too")
-        return self
-
-
-class Source(TableSpec, Grouping):
-    path: Text | None = None
-    hub: str | None = None
-    name: str | None = None
-    revision: str | None = None
-    synthetic: str | None = None
-    package: Literal["m1"] | None = None
-    weight: PositiveFloat = 1.0
-    mixup: Share = 0.0
-    allow_benchmark: bool = False
-    credit: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_path(cls, value: Any) -> Any:
-        return {"path": value} if isinstance(value, str) else value
-
-    @model_validator(mode="after")
-    def _one_origin(self) -> Self:
-        if sum(origin is not None for origin in (self.path, self.hub, self.synthetic, self.package)) != 1:
-            raise ValueError("give exactly one of path, hub, synthetic and package")
-        if self.hub and not self.name:
-            raise ValueError(f"add name: the config or subset of {self.hub} to read")
-        return self
-
-    @property
-    def label(self) -> str:
-        origin = self.path or self.hub or self.package or f"synthetic {self.synthetic}"
-        return f"{origin}:{self.name}" if self.name else origin
-
-    @property
-    def table_spec(self) -> TableSpec:
-        return TableSpec(**self.model_dump(include=set(TableSpec.model_fields)))
-
-    @property
-    def grouping(self) -> Grouping:
-        return Grouping(**self.model_dump(include=set(Grouping.model_fields)))
-
-
-class SourceRecord(Section):
-    """One thing that a model was trained on."""
-
-    source: str
-    digest: str | None = None
-    benchmarks: list[str] = []
-    last_time: str | None = None
+from chronoforge.config.section import Auto, Context, GroupSize, Horizon, Names, Precision, Section, Share, Text
+from chronoforge.config.sources import Source
 
 
 class RunConfig(Section):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chronoforge.config.schema import Grouping
+from chronoforge.config.tables import Grouping
 from chronoforge.data.panel import Panel, Runs
 from chronoforge.data.similar import nearest
 from chronoforge.data.windows import COMPANION, EXAMPLE, SCORED

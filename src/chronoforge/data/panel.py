@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 
 Role = Literal["target", "known", "past"]
 

@@ -2,22 +2,24 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 
 from chronoforge.batch import Windows
 from chronoforge.config.architecture import KINDS, Kind
-from chronoforge.config.schema import DataConfig, Source
+from chronoforge.config.schema import Config, DataConfig
+from chronoforge.config.sources import RealSpec
 from chronoforge.data.augment import mix_up
+from chronoforge.data.corpus.store import Store
 from chronoforge.data.draws import Draw, Request
 from chronoforge.data.grouping import example_origins
 from chronoforge.data.panel import Panel
 from chronoforge.data.similar import nearest
 from chronoforge.data.windows import COMPANION, EXAMPLE, SCORED, build_windows
+from chronoforge.errors import InputError
 
-MIN_STEPS = 4  # two of history, one to train on and one to validate on
 WANTED_WINDOWS, MAX_WINDOWS_PER_SERIES = 256, 64
 EXAMPLE_SHARE = 0.25  # of cross-learning groups, where a series has others beside it
 SEARCHED_MATES = 1024  # a larger cluster is sampled, so that a window costs the same in any corpus
@@ -30,7 +32,7 @@ class _Picks(NamedTuple):
 
 
 class RealSource:
-    def __init__(self, source: Source, panel: Panel, data: DataConfig) -> None:
+    def __init__(self, source: RealSpec, panel: Panel, data: DataConfig) -> None:
         self.label, self.weight, self.mixup = source.label, source.weight, source.mixup
         self.panel, self.horizon = panel, data.horizon
         self.all_columns = data.kinds is None
@@ -50,10 +52,19 @@ class RealSource:
         self.rank = np.argsort(self.by_cluster)
         available = [True, True, len(self.targets) > 1, len(self.covariates) > 0]
         self.kinds = tuple(kind for kind, offered in zip(KINDS, available, strict=True) if offered)
-        self.grouping = grouping = source.grouping.but(together=source.together or bool(source.group_by))
+        self.grouping = grouping = source.grouping.but(
+            together=source.together or bool(getattr(source, "group_by", None))
+        )
         self.own_kind: Kind = self.kinds[-1] if len(self.kinds) > 2 else "univariate"
         if grouping.together or grouping.similar or grouping.examples:
             self.own_kind = "cross_learning"
+
+    @classmethod
+    def of(cls, source: RealSpec, store: Store, config: Config) -> Self:
+        season = source.season or store.description.get("season")
+        if source.aligned and not season:
+            raise InputError(f"{source.label} has aligned examples but no calendar to align them by. Give it a season.")
+        return cls(source.but(season=season), store.open(), config.data)
 
     def plan(self, request: Request, rng: Generator) -> Draw:
         most = max(1, request.tokens // int(request.row_tokens(np.array(1))))

@@ -9,7 +9,8 @@ import pandas as pd
 from chronoforge.batch import Scaling, Windows
 from chronoforge.config.architecture import KINDS
 from chronoforge.config.schema import Config
-from chronoforge.data.corpus.preparing import cache_folder, mention_left_out, open_sampler, prepare_sources
+from chronoforge.data.corpus.preparing import cache_folder, mention_left_out, prepare_sources
+from chronoforge.data.opening import open_sampler
 from chronoforge.plots import grid, save_figure, set_title
 
 SHOWN_DRAWS, SAMPLES_PER_KIND = 800, 3

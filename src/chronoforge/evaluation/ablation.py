@@ -8,7 +8,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from chronoforge.config.architecture import MODES
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.files import TableInput
 from chronoforge.errors import InputError, notice
 from chronoforge.evaluation.backtest import rolling_windows

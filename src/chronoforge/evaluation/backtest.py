@@ -10,7 +10,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from chronoforge.checkpoint.folder import Notes
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.files import TableInput
 from chronoforge.data.tables.table import Table, read_table
 from chronoforge.errors import InputError, notice

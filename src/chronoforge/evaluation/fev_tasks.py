@@ -10,7 +10,8 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from chronoforge.config.loading import read_yaml
-from chronoforge.config.schema import Source, TableSpec
+from chronoforge.config.sources import LocalSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.benchmarks import benchmarks_of
 from chronoforge.data.corpus.layouts import corpus_panel
 from chronoforge.data.grouping import alone
@@ -66,7 +67,7 @@ def score_table(summaries: pd.DataFrame) -> str:
 
 def _seen_in_training(forecaster: Forecaster, task: Any) -> list[str]:
     """Recorded sources that are this task's data, or test data of a benchmark that it belongs to."""
-    tested = Source(path=task.dataset_path, name=task.dataset_config)
+    tested = LocalSpec(path=task.dataset_path, name=task.dataset_config)
     benchmarks = set(benchmarks_of(tested))
     return [
         record.source

@@ -18,7 +18,7 @@ from chronoforge.forecast.output import Forecast
 from chronoforge.forecast.predictor import Predictor
 from chronoforge.model.acceleration import has_varlen, verified
 from chronoforge.model.block import Execution
-from chronoforge.model.hardware import DTYPES, choose_device, choose_precision, keep_freed_memory
+from chronoforge.model.hardware import DTYPES, choose_device, choose_precision
 from chronoforge.model.network import Network
 
 Names = str | Sequence[str] | None
@@ -35,7 +35,6 @@ class Forecaster:
         where = choose_device(device)
         dtype = DTYPES[choose_precision(precision, where)]
         folder = locate_model(model)
-        keep_freed_memory()
         network = read_model(folder)
         execution = verified(Execution(dtype, varlen=has_varlen(where, dtype)), network.architecture, where, False)
         return cls(network.freeze(where, execution), read_notes(folder))

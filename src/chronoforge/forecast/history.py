@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.files import TableInput
 from chronoforge.data.tables.future import origins_before_last_rows, with_future
 from chronoforge.data.tables.resample import Periods

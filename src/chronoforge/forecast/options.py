@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 
 from chronoforge.checkpoint.folder import Notes
 from chronoforge.config.loading import validated
-from chronoforge.config.schema import Grouping, Horizon, Names, TableSpec
+from chronoforge.config.section import Horizon, Names
+from chronoforge.config.tables import Grouping, TableSpec
 
 
 class Options(Grouping):

@@ -15,6 +15,7 @@ from chronoforge.forecast.options import Options
 from chronoforge.forecast.output import Forecast
 from chronoforge.forecast.quantiles import at_levels, at_scores, mean_of
 from chronoforge.forecast.totals import as_totals
+from chronoforge.model.hardware import keeping_freed_memory
 from chronoforge.model.network import Network
 
 MAX_FORECAST_VALUES = 2_000_000_000
@@ -51,7 +52,10 @@ class Predictor:
         options, panel = self.options, self.table.panel
         members = grouped(panel, origins, options, options.horizon, self.seasons, options.group_rows)
         chunks = forecast_chunks(self.network, panel, members, options.horizon, options.context, options.allow_negative)
-        with tqdm(total=len(origins), unit="series", delay=5, mininterval=1, leave=False) as progress:
+        with (
+            keeping_freed_memory(),
+            tqdm(total=len(origins), unit="series", delay=5, mininterval=1, leave=False) as progress,
+        ):
             for chunk in chunks:
                 yield as_totals(chunk, panel.columns, self.levels, self.seasons) if options.total else chunk
                 progress.update(len(chunk.series))

@@ -2,22 +2,40 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
 from chronoforge.errors import InputError
 
 DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+# glibc's settings cannot be read back. The first is where its own tuning ends up once large arrays have been freed.
+_TUNINGS = [(65_536, 64 << 20)]
 
 
-def keep_freed_memory(every_size: bool = False) -> None:
+@contextmanager
+def keeping_freed_memory(every_size: bool = False) -> Iterator[None]:
     """glibc hands each freed tensor back to the kernel, and the next step then faults every page in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+
+    def tune(mappings: int, spare_bytes: int) -> None:
         libc.mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD, at its largest
-        if every_size:
-            libc.mallopt(-4, 0)  # M_MMAP_MAX
-        libc.mallopt(-1, 1 << 30)  # M_TRIM_THRESHOLD
+        libc.mallopt(-4, mappings)  # M_MMAP_MAX
+        libc.mallopt(-1, spare_bytes)  # M_TRIM_THRESHOLD
+
+    _TUNINGS.append((0 if every_size else _TUNINGS[-1][0], 1 << 30))
+    tune(*_TUNINGS[-1])
+    try:
+        yield
+    finally:
+        _TUNINGS.pop()
+        tune(*_TUNINGS[-1])
+        if len(_TUNINGS) == 1:
+            libc.malloc_trim(0)
 
 
 def choose_device(name: str = "auto") -> torch.device:

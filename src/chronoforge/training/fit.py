@@ -13,12 +13,15 @@ from torch import Tensor
 
 from chronoforge.checkpoint.folder import Notes, read_model, read_notes
 from chronoforge.checkpoint.locate import checkpoints, locate_model
-from chronoforge.config.schema import Config, TableSpec
-from chronoforge.data.corpus.preparing import mention_left_out, open_sampler, prepare_sources
+from chronoforge.config.schema import Config
+from chronoforge.config.sources import RealSpec
+from chronoforge.config.tables import TableSpec
+from chronoforge.data.corpus.preparing import mention_left_out, prepare_sources
 from chronoforge.data.corpus.store import Store
+from chronoforge.data.opening import open_sampler
 from chronoforge.data.sampler import Sampler
 from chronoforge.errors import InputError, Interrupted, log, notice
-from chronoforge.model.hardware import keep_freed_memory
+from chronoforge.model.hardware import keeping_freed_memory
 from chronoforge.model.network import Network
 from chronoforge.training.card import model_card
 from chronoforge.training.datamodule import DataModule
@@ -53,7 +56,8 @@ def run_rank(config: Config, world: World) -> bool:
             notice("the Chronos-2 format has no identity routing: other readers agree on series without a group only.")
         progress = _resumed_progress(start, world)
         sampler = open_sampler(start.config, stores, start.architecture.patch_size)
-        keep_freed_memory(every_size=True)  # only now, as preparing a table takes memory that no step needs again
+        # Only now, as preparing a table takes memory that no step needs again.
+        cleanup.enter_context(keeping_freed_memory(every_size=True))
         network, basis = _network(start, sampler, world)
         saver = Saver(folder.path, network, _notes(start, stores), start.config.train, world, basis)
         reports = Reports()
@@ -155,7 +159,7 @@ def _notes(start: Start, stores: Sequence[Store | None]) -> Notes:
         init=init,
         sources=sources,
         columns=_agreed(roles),
-        grouping=_agreed([source.grouping for source in start.config.data.sources if not source.synthetic]),
+        grouping=_agreed([source.grouping for source in start.config.data.sources if isinstance(source, RealSpec)]),
     )
 
 

@@ -11,7 +11,8 @@ from chronoforge.checkpoint.folder import WEIGHTS, read_architecture
 from chronoforge.checkpoint.locate import locate_model
 from chronoforge.config.architecture import Architecture
 from chronoforge.config.loading import flattened, scratch_architecture, size_dimensions
-from chronoforge.config.schema import Config, SourceRecord, TrainConfig
+from chronoforge.config.schema import Config, TrainConfig
+from chronoforge.config.sources import SourceRecord
 from chronoforge.data.corpus.preparing import source_records
 from chronoforge.data.corpus.store import Store
 from chronoforge.errors import InputError

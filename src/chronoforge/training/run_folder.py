@@ -13,7 +13,9 @@ from chronoforge.checkpoint.folder import read_architecture
 from chronoforge.checkpoint.locate import checkpoints, newest_whole_checkpoint
 from chronoforge.config.architecture import Architecture
 from chronoforge.config.loading import dump_config, flattened, read_yaml, validated
-from chronoforge.config.schema import Config, Section, SourceRecord
+from chronoforge.config.schema import Config
+from chronoforge.config.section import Section
+from chronoforge.config.sources import SourceRecord
 from chronoforge.errors import InputError, notice
 from chronoforge.files import remove, write_text
 from chronoforge.training.resolve import automatic_choices, differences, resolved, starting_architecture

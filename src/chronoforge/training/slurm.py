@@ -119,7 +119,11 @@ def _container(job: Job, config: Config, run: Path) -> list[str]:
         return []
     from huggingface_hub.constants import HF_HOME
 
-    named = [config.model.init, config.train.teacher, *(source.path for source in config.data.sources)]
+    named = [
+        config.model.init,
+        config.train.teacher,
+        *(getattr(source, "path", None) for source in config.data.sources),
+    ]
     paths = [Path.cwd(), run, cache_folder(config), Path(HF_HOME), *(Path(path).expanduser() for path in named if path)]
     mounted = [path.absolute() for path in paths if path.exists() or path == run]
     mounts = ",".join(f"{path}:{path}" for path in dict.fromkeys(mounted))

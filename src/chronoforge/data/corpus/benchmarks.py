@@ -4,7 +4,8 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
 
-from chronoforge.config.schema import Config, Source
+from chronoforge.config.schema import Config
+from chronoforge.config.sources import HubSpec, LocalSpec, PackageSpec, RealSpec, Source
 from chronoforge.errors import InputError
 
 _CHRONOS, _SALESFORCE = ("chronos_datasets", "chronos_datasets_extra"), ("giftevalpretrain", "lotsa_data")
@@ -46,9 +47,13 @@ _TEST_SETS = [
 
 def benchmarks_of(source: Source) -> list[str]:
     """The benchmarks on which a model trained on this source is no longer zero-shot."""
-    if source.package == "m1":
+    if isinstance(source, PackageSpec):
         return ["Chronos Benchmark II"]
-    parts = Path((source.hub or source.path or "").lower(), (source.name or "").lower()).parts
+    if not isinstance(source, HubSpec | LocalSpec):
+        return []
+    parts = Path(
+        (source.hub if isinstance(source, HubSpec) else source.path).lower(), (source.name or "").lower()
+    ).parts
     found = [
         benchmark
         for benchmark, repositories, patterns in _TEST_SETS
@@ -60,7 +65,8 @@ def benchmarks_of(source: Source) -> list[str]:
 
 def refuse_leaks(config: Config) -> None:
     for index, source in enumerate(config.data.sources):
-        if (benchmarks := benchmarks_of(source)) and not source.allow_benchmark and not config.fine_tuning:
+        guarded = isinstance(source, RealSpec) and not source.allow_benchmark and not config.fine_tuning
+        if guarded and (benchmarks := benchmarks_of(source)):
             raise InputError(
                 f"data.sources.{index}: {source.label} is test data of {' and '.join(benchmarks)}, so scores there "
                 "would not be zero-shot. Remove it, or give that source `allow_benchmark: true` if this is meant."

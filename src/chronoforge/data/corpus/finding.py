@@ -6,17 +6,17 @@ from pathlib import Path
 
 import yaml
 
-from chronoforge.config.schema import Source
+from chronoforge.config.sources import HubSpec, LocalSpec
 from chronoforge.data.tables.files import PARQUET_SUFFIXES
 from chronoforge.errors import InputError, suggestion
 
 Fetch = Callable[[list[str]], Path]  # makes the files that match these patterns local, and gives the repository's root
 
 
-def source_files(source: Source) -> list[Path]:
-    if source.hub:
+def source_files(source: LocalSpec | HubSpec) -> list[Path]:
+    if isinstance(source, HubSpec):
         return _in_repository(source, lambda patterns: _download(source, patterns))
-    path = Path(str(source.path)).expanduser()
+    path = Path(source.path).expanduser()
     if not path.exists():
         raise InputError(f"No file or folder {path}. Check data.sources; paths start at the working directory.")
     if source.name:
@@ -24,7 +24,7 @@ def source_files(source: Source) -> list[Path]:
     return _in_folder(path) if path.is_dir() else [path]
 
 
-def _in_repository(source: Source, fetch: Fetch) -> list[Path]:
+def _in_repository(source: LocalSpec | HubSpec, fetch: Fetch) -> list[Path]:
     """A repository declares Parquet configs in its card, or keeps each subset in a folder."""
     name = str(source.name)
     configs = _card_configs(fetch(["README.md"]) / "README.md")
@@ -35,7 +35,9 @@ def _in_repository(source: Source, fetch: Fetch) -> list[Path]:
         folder = fetch([f"{name}/*.json", f"{name}/data-*.arrow", f"{name}/*.parquet"]) / name
         files = _in_folder(folder) if folder.is_dir() else []
     if not files:
-        raise InputError(f"{source.hub or source.path} has no data set {name!r}.{suggestion(name, configs)}")
+        raise InputError(
+            f"{source.label.removesuffix(f':{name}')} has no data set {name!r}.{suggestion(name, configs)}"
+        )
     return files
 
 
@@ -74,11 +76,11 @@ def _in_folder(folder: Path) -> list[Path]:
     raise InputError(f"{folder} holds no Parquet or CSV file and no saved data set. For a repository, add `name`.")
 
 
-def _download(source: Source, patterns: list[str]) -> Path:
+def _download(source: HubSpec, patterns: list[str]) -> Path:
     from huggingface_hub import HfApi, snapshot_download
     from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
 
-    repository = str(source.hub)
+    repository = source.hub
     try:
         # Asking first keeps an unreachable hub from passing off a half-filled cache as the data set.
         revision = HfApi().dataset_info(repository, revision=source.revision, timeout=30).sha

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Column, Panel, Role, Runs, roles_of
 from chronoforge.data.tables.numbers import distinct_texts
 from chronoforge.data.tables.timeline import DAY, FIXED, MONTH, ordinals, parse_frequency

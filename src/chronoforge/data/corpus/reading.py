@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.layouts import corpus_panel, holds_series
 from chronoforge.data.panel import Panel
 from chronoforge.data.tables.files import PARQUET_SUFFIXES, from_arrow, read_cells

@@ -12,11 +12,11 @@ import numpy as np
 import xxhash
 
 from chronoforge.data.panel import Column, Panel
-from chronoforge.data.real import MIN_STEPS
 from chronoforge.errors import InputError
 from chronoforge.files import atomically, write_text
 
 FORMAT = 1
+MIN_STEPS = 4  # two of history, one to train on and one to validate on
 VALUES, INDEX, DESCRIPTION, PROGRESS = "values.bin", "index.bin", "source.json", "progress.json"
 
 

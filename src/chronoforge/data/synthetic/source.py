@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from chronoforge.batch import Windows
 from chronoforge.config.architecture import KINDS, Kind
-from chronoforge.config.schema import Source
+from chronoforge.config.sources import GeneratorSpec
 from chronoforge.data.draws import Draw, Request
 from chronoforge.data.panel import Column
 from chronoforge.data.synthetic.families import FAMILIES, mixed_family
@@ -24,7 +24,7 @@ class SyntheticSource:
     own_kind: Kind = "univariate"
     held_out_windows = math.inf
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: GeneratorSpec) -> None:
         if source.synthetic != "mixed" and source.synthetic not in FAMILIES:
             raise InputError(f"Unknown generator synthetic: {source.synthetic}. Use mixed, {', '.join(FAMILIES)}.")
         self.label, self.weight = source.label, source.weight

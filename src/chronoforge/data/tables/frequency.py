@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Runs
 from chronoforge.data.tables.timeline import (
     BUSINESS_DAY,

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.files import Cells
 from chronoforge.data.tables.numbers import Values, as_categories, as_values, distinct, is_text
 from chronoforge.errors import InputError, notice

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from chronoforge.config.schema import TableSpec
+from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Column, Panel, Role, Runs, roles_of
 from chronoforge.data.tables.dates import Times, as_times
 from chronoforge.data.tables.files import Cells, TableInput, read_cells

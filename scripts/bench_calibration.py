@@ -9,7 +9,6 @@ FOLDER holds the tables and a datasets.json that gives each one's file, roles, h
 import argparse
 import json
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +16,16 @@ import pandas as pd
 
 from chronoforge import Forecaster
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.grouping import alone
-from chronoforge.data.tables.table import Table, read_table
+from chronoforge.data.tables.reading import read_table
+from chronoforge.data.tables.table import Table
 from chronoforge.data.windows import build_windows
-from chronoforge.evaluation.metrics import Truth, score
-from chronoforge.forecast import predictor
-from chronoforge.forecast.engine import forecast_chunks, sales_floors
+from chronoforge.evaluation.metrics import Outcomes, score
+from chronoforge.evaluation.rolling import Rolling
+from chronoforge.forecast.calibration import EarlierScores
 from chronoforge.forecast.inference import predict_windows
 from chronoforge.forecast.options import Options
+from chronoforge.forecast.output import Forecast
+from chronoforge.forecast.predictor import Predictor
 from chronoforge.forecast.quantiles import DECILES, at_levels
 
 CONTEXT = 2048
@@ -44,45 +45,35 @@ def aggregated_forecast(model: Forecaster, table: Table, origins: np.ndarray, ho
 
 def measure(model: Forecaster, folder: Path, spec: dict, compare_totals: bool) -> dict[str, float]:
     roles = TableSpec(targets=spec["targets"], known=spec["known_covariates"], past=spec["past_covariates"])
-    table, horizon = read_table(folder / spec["file"], roles), spec["horizon"]
-    windows = spec.get("windows", int(np.clip(150 // len(table.ids), 2, 20)))
-    cutoffs = table.panel.lengths - horizon * np.arange(windows, 0, -1)[:, None]
+    horizon, count = spec["horizon"], len(read_table(folder / spec["file"], roles).ids)
+    windows = spec.get("windows", int(np.clip(150 // count, 2, 20)))
+    cuts = list(Rolling.of(folder / spec["file"], roles, horizon, windows).cuts())
     plain = Options(horizon=horizon, quantiles=tuple(DECILES), context=CONTEXT, season=spec["season"])
+    truths = {total: Outcomes(count, plain.but(total=total), cuts).truth() for total in (False, True)}
 
-    # Every variant below starts from the same passes through the network, so each is made once.
-    @cache
-    def chunks(origins: tuple[int, ...]) -> list:
-        return list(forecast_chunks(model.network, table.panel, alone(np.array(origins)), horizon, CONTEXT, True))
+    def forecasts(**changes: bool) -> list[Forecast]:
+        earlier: EarlierScores = {}
+        return [Predictor(model.network, table, plain.but(**changes), earlier).forecast(at) for table, at in cuts]
 
-    def floored(network, panel, members, horizon, context, allow_negative):
-        origins = np.zeros_like(panel.lengths)
-        origins[members.series] = members.origins
-        for chunk in chunks(tuple(origins)):
-            floors = sales_floors(chunk.block[:, : chunk.floors.shape[1], : chunk.history], allow_negative)
-            yield replace(chunk, floors=floors, quantiles=np.maximum(chunk.quantiles, floors[..., None, None]))
-
-    predictor.forecast_chunks = floored
-
-    def forecast(**changes: bool) -> np.ndarray:
-        runner = predictor.Predictor(model.network, table, plain.but(**changes))
-        return np.stack([runner.forecast(origins).quantiles for origins in cutoffs])
-
+    steps = forecasts()
     per_step = {
-        "unfloored": forecast(allow_negative=True),
-        "step": forecast(),
-        "step calibrated": forecast(calibrate=True),
+        "unfloored": forecasts(allow_negative=True),
+        "step": steps,
+        "step calibrated": forecasts(calibrate=True),
     }
-    totals = {"summed": per_step["step"].sum(axis=3, keepdims=True), "total": forecast(total=True)}
-    totals["total calibrated"] = forecast(total=True, calibrate=True)
+    totals = {"summed": [replace(each, quantiles=each.quantiles.sum(axis=2, keepdims=True)) for each in steps]}
+    totals |= {"total": forecasts(total=True), "total calibrated": forecasts(total=True, calibrate=True)}
     if compare_totals:
-        totals["aggregated"] = np.stack([aggregated_forecast(model, table, origins, horizon) for origins in cutoffs])
+        totals["aggregated"] = [
+            replace(each, quantiles=aggregated_forecast(model, each.table, each.origins, horizon)) for each in steps
+        ]
     figures = {}
     for total, variants in ((False, per_step), (True, totals)):
-        truth = Truth.of(table.panel, cutoffs, horizon, predictor.seasons_of(table, plain), total)
+        truth = truths[total]
         figures["total actuals" if total else "step actuals"] = (~np.isnan(truth.actuals)).sum()
-        for name, quantiles in variants.items():
+        for name, by_window in variants.items():
             found = (
-                score(truth, quantiles, DECILES, DECILES[::4] if total else DECILES)
+                score(truth, truth.aligned(by_window), DECILES, DECILES[::4] if total else DECILES)
                 .query("segment == 'all'")
                 .set_index("metric")["value"]
             )

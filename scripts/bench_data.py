@@ -24,7 +24,7 @@ from chronoforge.config.schema import Config
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.preparing import prepare_sources
 from chronoforge.data.opening import open_sampler
-from chronoforge.data.tables.table import read_table
+from chronoforge.data.tables.reading import read_table
 from chronoforge.data.windows import build_windows
 from chronoforge.model.hardware import keeping_freed_memory
 

@@ -15,11 +15,12 @@ import pandas as pd
 
 from chronoforge import Forecaster
 from chronoforge.checkpoint.folder import Notes
-from chronoforge.evaluation.backtest import rolling_windows
-from chronoforge.evaluation.baselines import seasonal_naive
 from chronoforge.evaluation.bootstrap import interval, resampled_sums
+from chronoforge.evaluation.metrics import Outcomes
+from chronoforge.evaluation.rivals import naive_forecast
+from chronoforge.evaluation.rolling import Rolling
 from chronoforge.forecast.options import split_options
-from chronoforge.forecast.predictor import Predictor, seasons_of
+from chronoforge.forecast.predictor import Predictor
 from chronoforge.forecast.quantiles import DECILES
 
 SERIES = 80
@@ -72,14 +73,12 @@ def promotions() -> pd.DataFrame:
 def losses(models: list[Forecaster], data: pd.DataFrame, windows: int, given: dict) -> np.ndarray:
     """Scaled quantile loss: (seasonal naive and then each model, cutoff, series x target)."""
     spec, options = split_options(given | {"quantiles": DECILES.tolist(), "context": 2048}, Notes())
-    table, cutoffs, truth = rolling_windows(data, spec, options, windows)
-    naive, seasons = np.zeros((*truth.actuals.shape, len(DECILES))), seasons_of(table, options)
-    for window, series, target in np.argwhere(~np.isnan(truth.scales)):
-        history = table.panel.series(series)[target, : cutoffs[window, series]]
-        naive[window, series, target] = seasonal_naive(history, seasons[series], options.horizon, DECILES)
-    found = [naive]
-    for predictor in (Predictor(model.network, table, options) for model in models):
-        found.append(np.stack([predictor.forecast(origins).quantiles for origins in cutoffs]))
+    rolling = Rolling.of(data, spec, options.horizon, windows)
+    cuts = list(rolling.cuts())
+    truth = Outcomes(len(rolling.rows.ids), options, cuts).truth()
+    found = [truth.aligned([naive_forecast(cut, options) for cut in cuts])]
+    for model in models:
+        found.append(truth.aligned([Predictor(model.network, table, options).forecast(at) for table, at in cuts]))
     return np.stack([np.nansum(truth.scaled_loss(q, DECILES), axis=-1).reshape(windows, -1) for q in found])
 
 

@@ -13,7 +13,7 @@ from chronoforge import Forecaster
 from chronoforge.config.tables import Grouping, TableSpec
 from chronoforge.data.grouping import Members, alone, grouped
 from chronoforge.data.panel import Panel
-from chronoforge.data.tables.table import read_table
+from chronoforge.data.tables.reading import read_table
 from chronoforge.data.windows import COMPANION
 from chronoforge.evaluation.bootstrap import interval, resampled_sums
 from chronoforge.forecast.engine import forecast_chunks

@@ -10,13 +10,12 @@ import json
 import logging
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from chronoforge import Forecaster
 from chronoforge.checkpoint.folder import Notes
-from chronoforge.evaluation.backtest import rolling_windows
-from chronoforge.evaluation.metrics import score
+from chronoforge.evaluation.metrics import Outcomes, score
+from chronoforge.evaluation.rolling import Rolling
 from chronoforge.forecast.options import split_options
 from chronoforge.forecast.predictor import Predictor
 from chronoforge.forecast.quantiles import DECILES
@@ -26,9 +25,10 @@ def scores(model: Forecaster, folder: Path, task: dict, known: list[str]) -> pd.
     given = {"target": task["targets"], "known": known, "past": task["past_covariates"], "context": 2048}
     given |= {"horizon": task["horizon"], "season": task["season"], "quantiles": DECILES.tolist()}
     spec, options = split_options(given, Notes())
-    table, cutoffs, truth = rolling_windows(folder / task["file"], spec, options, task["windows"])
-    predictor = Predictor(model.network, table, options)
-    quantiles = np.stack([predictor.forecast(origins).quantiles for origins in cutoffs])
+    rolling = Rolling.of(folder / task["file"], spec, options.horizon, task["windows"])
+    cuts = list(rolling.cuts())
+    truth = Outcomes(len(rolling.rows.ids), options, cuts).truth()
+    quantiles = truth.aligned([Predictor(model.network, table, options).forecast(origins) for table, origins in cuts])
     return score(truth, quantiles, DECILES, DECILES).query("segment == 'all'").set_index("metric")["value"]
 
 

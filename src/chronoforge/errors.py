@@ -1,7 +1,8 @@
 """The errors and notices that users see."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from signal import Signals
 
@@ -29,6 +30,23 @@ class Interrupted(RunError):
 
 def notice(message: str) -> None:
     log.warning("notice: %s", message)
+
+
+@contextmanager
+def notices_once() -> Iterator[None]:
+    """For work that meets the same thing many times."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 def listing(names: Sequence[object], most: int = 5) -> str:

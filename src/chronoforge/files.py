@@ -47,7 +47,11 @@ def atomically(target: Path) -> Iterator[Path]:
     staged = staging_path(target)
     remove(staged)
     try:
+        if target.is_file():  # before anything is written, so that a private file is never readable
+            staged.touch(0o600)
         yield staged
+        if target.is_file():
+            shutil.copymode(target, staged)
         publish(staged, target)
     finally:
         remove(staged)

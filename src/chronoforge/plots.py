@@ -1,15 +1,20 @@
 """Figures of series and forecasts."""
 
 import math
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
+from chronoforge.errors import notice
 from chronoforge.files import atomically
 
 BLUE, INK = "#2563eb", "#1f2937"
@@ -58,4 +63,25 @@ def fan_figure(fans: Sequence[Fan]) -> Figure:
 
 def save_figure(figure: Figure, path: Path) -> None:
     with atomically(path) as staged:
-        figure.savefig(staged, format=path.suffix[1:].lower(), dpi=110)
+        render(figure, staged, path.suffix[1:].lower(), dpi=110)
+
+
+def render(figure: Figure, target: Path | BinaryIO, kind: str, dpi: int) -> None:
+    """Text that the default font lacks is set in installed fonts that have it."""
+    texts = [text for text in figure.findobj(Text) if not text.get_text().isascii()]
+    lacking = {ord(sign) for text in texts for sign in text.get_text() if sign.isprintable()}
+    lacking -= font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_charmap().keys()
+    for path in sorted(font_manager.findSystemFonts(), key=lambda path: (len(path), path)) if lacking else []:
+        with suppress(RuntimeError, OSError):  # a font that FreeType cannot scale, such as one of bitmaps
+            if lacking & (glyphs := (font := font_manager.get_font(path)).get_charmap().keys()):
+                font_manager.fontManager.addfont(path)
+                lacking -= glyphs
+                for text in texts:
+                    text.set_fontfamily([*text.get_fontfamily(), font.family_name])
+    if lacking:
+        notice(
+            "no installed font has all the letters of these names, so a plot shows boxes. Install one, such as Noto."
+        )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure.savefig(target, format=kind, dpi=dpi)

@@ -257,3 +257,26 @@ def test_real_data_reads_alike_in_all_three_layouts(name):
     for panel in (prepared({"path": "repo", "name": name, **roles}), prepared({"path": "saved"})):
         np.testing.assert_allclose(panel.values, long.values, rtol=1e-6)
         np.testing.assert_array_equal(panel.starts, long.starts)
+
+
+def test_a_source_is_read_as_a_forecast_would_read_it():
+    lines = pd.DataFrame({"date": pd.date_range("2024-01-01", periods=200).repeat(2), "clock": "09:30", "target": 1})
+    lines[lines["date"].dt.day_of_week < 6].to_csv("lines.csv", index=False)
+    source = {"path": "lines.csv", "time": ["date", "clock"], "repeats": "sum", "resample": "W", "aggregate": "sum"}
+    (store,) = prepare(source | {"until": "2024-03-06"})
+    assert (store.open().values.tolist(), store.description["last_time"]) == ([12] * 9, "2024-03-03")
+
+
+def test_keys_for_long_tables_are_refused_on_a_corpus():
+    write_lists("repo", "set", sales(50))
+    with pytest.raises(InputError, match="`until` is for long tables"):
+        prepare({"path": "repo/set", "until": "2024-02-01"})
+
+
+def test_a_table_prepared_without_calendars_still_opens_and_is_prepared_again_for_new_runs():
+    sales(60).to_csv("sales.csv", index=False)
+    (old,) = prepare("sales.csv")
+    (old.folder / "source.json").write_text(json.dumps({k: v for k, v in old.description.items() if "grids" not in k}))
+    (new,) = prepare("sales.csv")
+    assert new.earlier.folder == old.folder != new.folder
+    assert new.earlier.open().values.tolist() == new.open().values.tolist() == sales(60)["target"].tolist()

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chronoforge import InputError
-from chronoforge.batch import pack
+from chronoforge.batch import Windows, pack
 from chronoforge.config.architecture import KINDS
 from chronoforge.config.loading import load_config
+from chronoforge.data.augment import mix_up
 from chronoforge.data.corpus.competitions import m1_panel, m3_monthly_panel
 from chronoforge.data.corpus.preparing import mention_left_out, prepare_sources
 from chronoforge.data.opening import open_sampler
@@ -42,7 +43,6 @@ def clock_table():
         for n, span in enumerate(spans)
     ]
     pd.concat(parts).to_parquet("clock.parquet")
-    return {n: start + (stop - start) - (stop - start) // 4 for n, (start, stop) in enumerate(spans)}
 
 
 def test_a_batch_depends_on_seed_and_step_alone(clock_table):
@@ -122,16 +122,49 @@ def test_no_row_shows_a_scored_rows_future(clock_table):
     assert seen["related 2"] > 10
 
 
-def test_training_never_sees_the_time_that_validation_scores(clock_table):
-    sampler = make_sampler(sources=["clock.parquet"], augment=False)
-
-    def held_out(values):
-        series, day = np.divmod(values[~np.isnan(values)], 1000)
-        return day >= pd.Series(clock_table)[series].to_numpy()
-
-    assert not any(held_out(part.values).any() for part in built(sampler, range(100)))
+def trained_and_validated(source):
+    """The days, as the values say them, that training reads and that validation scores."""
+    sampler = make_sampler(sources=[source], augment=False, train={"validation_tokens": 4096})
     validation = [sampler.build(draw, training=False) for draw in sampler.plan_validation()]
-    assert held_out(np.concatenate([part.values[part.scored, part.history :].ravel() for part in validation])).all()
+    parts = [part.values for part in built(sampler, range(100))], [p.values[p.scored, p.history :] for p in validation]
+    return [np.unique(days[~np.isnan(days)]) for days in (np.concatenate([x.ravel() for x in xs]) for xs in parts)]
+
+
+@pytest.mark.parametrize("layout", ["long", "families", "calendars", "corpus"])
+def test_all_of_training_lies_before_all_of_validation(layout):
+    spans = {"old": (0, 1000), "young": (800, 1000), "gone": (100, 500), "new": (990, 1000), "other": (300, 1000)}
+    parts = [
+        pd.DataFrame({"id": name, "day": np.arange(*span), "shop": n % 2, "target": 1e4 * n + np.arange(*span)})
+        for n, (name, span) in enumerate(spans.items())
+    ]
+    table = pd.concat(parts).assign(timestamp=lambda frame: pd.to_datetime(frame["day"], unit="D"))
+    if layout == "calendars":
+        table = table[(table["id"] != "old") | (table["timestamp"].dt.day_of_week < 5)]
+    if layout == "corpus":
+        table = table.groupby("id")[["timestamp", "target"]].agg(list)
+    table.to_parquet("shop.parquet")
+    source = {"path": "shop.parquet", "group_by": ["shop"] * (layout == "families")}
+    trained, validated = trained_and_validated(source)
+    assert (trained % 1e4).max() < (validated % 1e4).min()
+    assert (set(trained // 1e4), set(validated // 1e4)) == ({0, 1, 2, 4}, {0, 1, 3, 4})
+
+
+def test_series_that_end_at_unrelated_times_each_keep_their_own_end_for_validation():
+    parts = [pd.DataFrame({"id": n, "timestamp": np.arange(100 + 90 * n)}) for n in range(5)]
+    pd.concat(parts).assign(target=lambda frame: 1e4 * frame["id"] + frame["timestamp"]).to_parquet("m.parquet")
+    trained, validated = trained_and_validated("m.parquet")
+    assert set(trained // 1e4) == set(validated // 1e4) == set(range(5))
+    assert not set(trained) & set(validated)
+
+
+def test_a_flat_history_is_not_blended_into_other_rows():
+    values = np.random.default_rng(0).normal(size=(6, 40))
+    values[2] = np.arange(40) == 35
+    rows = np.arange(6)
+    mixed = mix_up(Windows(values, 32, rows, rows < 0, rows >= 0), np.random.default_rng(0))
+    assert np.abs(mixed.values).max() < 5
+    assert mixed.values[2].tolist() == values[2].tolist()
+    assert not np.allclose(mixed.values[0], values[0], atol=0.2)
 
 
 def test_the_first_stage_is_shorter_than_the_second():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from chronoforge import InputError
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.table import read_table
+from chronoforge.data.tables.reading import read_table
 
 CLEAN = sales(60, ids=("a", "b")).assign(target=lambda frame: (frame["target"] * 12).round(1))
 
@@ -116,7 +116,26 @@ def test_options_settle_what_is_ambiguous():
     assert str(times(table, ahead=1)[-1].date()) == "2024-04-01"
 
 
-FREQUENCIES = ["s", "15min", "h", "D", "B", "W-THU", "2W", "4W", "MS", "ME", "BME", "BMS", "QS", "QE", "YS", "YE"]
+FREQUENCIES = [
+    "s",
+    "15min",
+    "h",
+    "D",
+    "B",
+    "W-THU",
+    "2W",
+    "4W",
+    "MS",
+    "ME",
+    "BME",
+    "BMS",
+    "SMS",
+    "SME",
+    "QS",
+    "QE",
+    "YS",
+    "YE",
+]
 
 
 @given(st.sampled_from(FREQUENCIES), st.dates(pd.Timestamp("1950").date(), pd.Timestamp("2100").date()), st.data())
@@ -191,7 +210,7 @@ def test_covariates_are_numbers_flags_or_labels():
     text = "timestamp,target,flag,event,code\n1,1,yes,,3\n2,inf,No,fair,0\n3,n/a,,None,a\n"
     table = read(text, known=["flag", "event", "code"], categorical="code")
     np.testing.assert_array_equal(table.panel.series(0)[:2], [[1, np.nan, np.nan], [1, 0, np.nan]])
-    assert table.categories == {"event": ["", "None", "fair"], "code": ["0", "3", "a"]}
+    assert table.categories == {"event": ["", "fair", "None"], "code": ["0", "3", "a"]}
 
 
 def test_parquet_and_frames_read_as_csv_does():
@@ -213,7 +232,7 @@ def test_scattered_dates_are_daily_but_an_unknown_calendar_is_refused():
     days = pd.Timestamp("2024-01-01") + pd.to_timedelta([0, 3, 14, 16, 45, 52], "D")
     assert read(frame(days, np.ones(6)), absent="zero").panel.lengths.tolist() == [53]
     with pytest.raises(InputError, match="--freq"):
-        read(frame(pd.date_range("2024-01-01", periods=30, freq="SMS")))
+        read(frame(pd.Timestamp("2024-01-01") + pd.to_timedelta(np.cumsum([12, 13, 14] * 10), "D")))
 
 
 def test_weekends_are_zeros_where_absent_rows_are():

@@ -73,7 +73,7 @@ def test_a_column_is_known_only_if_the_user_says_so(toy):
         ({"known": "promo"}, "--future FILE"),
         ({"future": FUTURE}, "--known"),
         ({"known": "promo", "future": FUTURE.rename(columns={"promo": "offer"})}, "no column 'promo'.*'offer'"),
-        ({"known": "promo", "future": FUTURE[:-5]}, "'b', 9 future rows were given and 14 are needed"),
+        ({"known": "promo", "future": FUTURE.groupby("id").head(9)}, "'a', 9 future rows were given and 14 are needed"),
         ({"known": "promo", "future": FUTURE.assign(id="c")}, "'a', 0 future rows"),
         ({"known": "promo", "future": FUTURE.assign(promo="big")}, "'big', but its history is numbers"),
         (
@@ -155,7 +155,7 @@ def test_sales_are_floored_and_quantiles_never_cross(toy):
     assert quantiles(counts).min() == 0
     assert (np.diff(quantiles(counts)) >= 0).all()
     assert quantiles(counts, allow_negative=True).min() < 0
-    assert quantiles(counts.assign(target=counts["target"] + 0.001)).min() < 0
+    assert quantiles(counts.assign(target=counts["target"] - 0.001)).min() < -0.001
 
 
 @pytest.mark.xdist_group("published")

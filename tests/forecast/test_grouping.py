@@ -10,7 +10,7 @@ from chronoforge.config.tables import Grouping, TableSpec
 from chronoforge.data import similar
 from chronoforge.data.grouping import example_origins, grouped
 from chronoforge.data.panel import Column, Panel
-from chronoforge.data.tables.table import read_table
+from chronoforge.data.tables.reading import read_table
 from chronoforge.data.windows import SCORED
 from chronoforge.forecast import engine
 

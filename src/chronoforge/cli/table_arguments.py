@@ -44,7 +44,9 @@ def _windows(parser: ArgumentParser) -> None:
 
 def _table(parser: ArgumentParser, every_option: bool = True) -> None:
     add_model(parser)
-    parser.add_argument("data", metavar="DATA", help="a long table, CSV or Parquet")
+    parser.add_argument(
+        "data", metavar="DATA", help="a long table: CSV, Parquet, a spreadsheet, a folder of them, or -"
+    )
     parser.add_argument("--horizon", type=positive, required=True, metavar="H", help="steps to forecast")
     if every_option:
         parser.add_argument("--quantiles", type=levels, metavar="LEVELS", help="default: 0.1,0.5,0.9")
@@ -54,12 +56,14 @@ def _table(parser: ArgumentParser, every_option: bool = True) -> None:
             "--routing", action="append", metavar="MODE[:BLOCKS]", help="of group attention, as in uniform:0-3; repeats"
         )
     parser.add_argument("--season", type=positive, metavar="STEPS", help="steps in a season (default: by frequency)")
-    parser.add_argument("--allow-negative", action="store_true", help="do not floor sales at zero")
-
-    columns = parser.add_argument_group(
-        "columns", "All but --time repeat. A fine-tuned model supplies its own defaults."
+    parser.add_argument(
+        "--allow-negative", action="store_true", help="let what never was negative be forecast below zero"
     )
-    columns.add_argument("--time", metavar="COLUMN", help="default: timestamp")
+
+    columns = parser.add_argument_group("columns", "Each repeats. A fine-tuned model supplies its own defaults.")
+    columns.add_argument(
+        "--time", action="append", metavar="COLUMN", help="default: timestamp; a second is the time of day"
+    )
     for option, meaning in {
         "--id": "tells series apart (default: id; without it the table is one series)",
         "--target": "what to forecast (default: target)",
@@ -86,6 +90,8 @@ def _table(parser: ArgumentParser, every_option: bool = True) -> None:
     reading = parser.add_argument_group("reading")
     reading.add_argument("--freq", help="the data's frequency, such as 15min, h, D, B, W or MS (default: inferred)")
     reading.add_argument("--absent", choices=["missing", "zero"], help="what an absent row means")
+    reading.add_argument("--repeats", choices=["once", "sum"], help="what several rows for one series and time mean")
+    reading.add_argument("--as-of", metavar="TIME", help="use nothing later, and start every forecast after it")
     reading.add_argument("--resample", metavar="FREQ", help="aggregate to this frequency first")
     reading.add_argument("--aggregate", choices=["sum", "mean"], help="how --resample combines a target")
     reading.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y, where dates are ambiguous")

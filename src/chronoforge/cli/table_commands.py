@@ -3,11 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-from chronoforge.errors import InputError
+from chronoforge.cli.outputs import protect_folder, protect_inputs
+
+_BACKTEST_FILES = {
+    "metrics.csv": b"model,segment,metric,value\n",
+    "forecasts.parquet": b'"name": "target_name"',
+    "report.html": b"<title>Backtest</title>",
+}
+_ABLATION_FILES = {
+    "ablation.csv": b"mode,blocks,mae,",
+    "contributions.csv": b"part,gain,low,high\n",
+    "ablation.png": b"Matplotlib",
+}
 
 
 def forecast(model: str, precision: str, device: str, out: Path | None, plot: Path | None, **options: Any) -> None:
-    _protect_inputs([out], options)
+    protect_inputs([out], [options["data"], options["future"]])
     from chronoforge.forecast.forecaster import Forecaster
     from chronoforge.forecast.output import write_frame
 
@@ -20,9 +31,8 @@ def forecast(model: str, precision: str, device: str, out: Path | None, plot: Pa
 def backtest(
     model: str, compare: list[str], precision: str, device: str, out: Path, wandb: str | None, **options: Any
 ) -> None:
-    _protect_inputs([out, out / "metrics.csv", out / "forecasts.parquet"], options)
-    if (out / "run.json").exists() or out.is_file():
-        raise InputError(f"--out {out} is a file, or a training run with a metrics.csv of its own. Choose another.")
+    protect_inputs([out, *(out / name for name in _BACKTEST_FILES)], [options["data"]])
+    protect_folder(out, _BACKTEST_FILES)
     from chronoforge.evaluation import backtest, report
     from chronoforge.forecast.forecaster import Forecaster
 
@@ -35,22 +45,15 @@ def backtest(
         from chronoforge.training.tracking import log_tables
 
         tables = {"metrics": result.metrics, "forecasts": result.forecast_frame()}
-        log_tables(wandb, out, result.options.model_dump(), tables)
+        log_tables(wandb, out, result.spec.model_dump() | result.options.model_dump(), tables)
 
 
 def ablate(model: str, precision: str, device: str, out: Path, **options: Any) -> None:
-    _protect_inputs([out, out / "ablation.csv", out / "contributions.csv"], options)
-    if out.is_file():
-        raise InputError(f"--out {out} is a file. Name a folder.")
+    protect_inputs([out, *(out / name for name in _ABLATION_FILES)], [options["data"]])
+    protect_folder(out, _ABLATION_FILES)
     from chronoforge.evaluation import ablation, ablation_report
     from chronoforge.forecast.forecaster import Forecaster
 
     result = ablation.ablate(Forecaster.load(model, precision, device), **options)
     ablation_report.write_results(result, out)
     print(ablation_report.summary(result), f"Tables and plot: {out}", sep="\n")
-
-
-def _protect_inputs(outputs: list[Path | None], options: dict[str, Any]) -> None:
-    for given in filter(None, (options["data"], options.get("future"))):
-        if Path(given).expanduser().resolve() in [output.resolve() for output in outputs if output]:
-            raise InputError(f"--out would overwrite the input {given}. Choose another place.")

@@ -39,9 +39,11 @@ def augment(windows: Windows, rng: Generator) -> Windows:
 
 
 def mix_up(windows: Windows, rng: Generator) -> Windows:
-    """Blend each row with up to two others, each standardised by its own history."""
-    standard = Scaling.of(windows.values[:, : windows.history]).standardise(windows.values)
+    """Blend each row with up to two others, each standardised by its own history. A flat one has no scale for that."""
+    scaling = Scaling.of(windows.values[:, : windows.history])
+    varied, values = ~scaling.flat[:, 0], windows.values.astype(np.float32)
+    standard = scaling.standardise(windows.values)[varied]
     weights = rng.dirichlet([1.5] * 3, len(standard)).T[..., None]
     weights[2] *= rng.random((len(standard), 1)) < 0.5
-    blend = sum(weight * np.roll(standard, shift, axis=0) for shift, weight in enumerate(weights))
-    return replace(windows, values=np.asarray(blend, np.float32))
+    values[varied] = sum(weight * np.roll(standard, shift, axis=0) for shift, weight in enumerate(weights))
+    return replace(windows, values=values)

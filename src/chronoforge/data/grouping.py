@@ -1,5 +1,6 @@
 """Who shares a group in a forecast. Every member is cut at the same time, so none shows another's future."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ def grouped(
         most = max(2, group_rows // (len(panel.columns) * (1 + grouping.examples)))
         groups = np.arange(len(origins))
         for series, others, time in _cohorts(panel, origins):
-            for part in np.array_split(series, -(-len(series) // most)):
+            for part in np.array_split(series, math.ceil(len(series) / most)):
                 groups[part] = part[0]
             if (room := most - len(series)) > 0 and len(others):
                 idle = np.maximum(time - panel.starts[others] - panel.lengths[others], 0)
@@ -58,7 +59,7 @@ def grouped(
 def example_origins(origins: np.ndarray, seasons: np.ndarray | int, horizon: int, grouping: Grouping) -> np.ndarray:
     """(..., example) origins of earlier windows that are over by `origins`, or 0 where no history is left."""
     season, number = np.expand_dims(seasons, -1), np.arange(1, grouping.examples + 1)
-    back = number * (-(-horizon // season) * season)
+    back = number * (np.ceil(horizon / season).astype(np.int64) * season)
     if not grouping.aligned:
         # Multiples of the golden ratio spread the examples evenly over the other phases.
         back = back + (1 + number * 0.618034 % 1 * (season - 1)).astype(np.int64) % season

@@ -40,10 +40,35 @@ class Panel:
     def address(self, series: np.ndarray, column: np.ndarray | int, step: np.ndarray | int) -> np.ndarray:
         return self.offsets[series] + column * self.lengths[series] + step
 
-    def series(self, index: int) -> np.ndarray:
+    def series(self, index: int | np.integer) -> np.ndarray:
         """A view of one series: (column, step)."""
         start, size = self.offsets[index], len(self.columns) * self.lengths[index]
         return self.values[start : start + size].reshape(len(self.columns), self.lengths[index])
+
+    def reduce(
+        self, operation: np.ufunc, flat: np.ndarray, column: int, start: np.ndarray | int, stop: np.ndarray
+    ) -> np.ndarray:
+        """For each series, over some steps of an array that is laid out as `values` is; NaN where there are none."""
+        everyone, start, stop = (
+            np.arange(len(self.lengths)),
+            np.clip(start, 0, self.lengths),
+            stop.clip(0, self.lengths),
+        )
+        edges = np.column_stack([self.address(everyone, column, edge) for edge in (start, stop)]).ravel()
+        inside = edges[edges < len(flat)]  # the last stretch runs to the end by itself
+        found = operation.reduceat(flat, inside, dtype=np.float64)[::2] if len(inside) else np.zeros(0)
+        return np.where(stop > start, np.append(found, np.zeros(len(everyone) - len(found))), np.nan)
+
+    def extremes(self, column: int, start: np.ndarray | int, stop: np.ndarray) -> list[np.ndarray]:
+        return [self.reduce(operation, self.values, column, start, stop) for operation in (np.fmin, np.fmax)]
+
+    def observed_lengths(self) -> np.ndarray:
+        """Each series' steps up to its last target value."""
+        lengths, targets = self.lengths.copy(), self.with_role("target")
+        last = self.cut(np.arange(len(lengths)), lengths, 1, 0, targets)
+        for series in np.flatnonzero(np.isnan(last).all(axis=(1, 2))):
+            lengths[series] = np.flatnonzero(~np.isnan(self.series(series)[targets]).all(axis=0)).max(initial=-1) + 1
+        return lengths
 
     def cut(
         self,

@@ -1,6 +1,5 @@
 """Drawing groups from real series, with the end of each series held out for validation."""
 
-import math
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -12,15 +11,16 @@ from chronoforge.config.architecture import KINDS, Kind
 from chronoforge.config.schema import Config, DataConfig
 from chronoforge.config.sources import RealSpec
 from chronoforge.data.augment import mix_up
-from chronoforge.data.corpus.store import Store
+from chronoforge.data.corpus.store import MIN_STEPS, Store
 from chronoforge.data.draws import Draw, Request
 from chronoforge.data.grouping import example_origins
+from chronoforge.data.held_out import train_ends
 from chronoforge.data.panel import Panel
 from chronoforge.data.similar import nearest
+from chronoforge.data.tables.timeline import Timeline
 from chronoforge.data.windows import COMPANION, EXAMPLE, SCORED, build_windows
-from chronoforge.errors import InputError
+from chronoforge.errors import InputError, notice
 
-WANTED_WINDOWS, MAX_WINDOWS_PER_SERIES = 256, 64
 EXAMPLE_SHARE = 0.25  # of cross-learning groups, where a series has others beside it
 SEARCHED_MATES = 1024  # a larger cluster is sampled, so that a window costs the same in any corpus
 
@@ -32,18 +32,18 @@ class _Picks(NamedTuple):
 
 
 class RealSource:
-    def __init__(self, source: RealSpec, panel: Panel, data: DataConfig) -> None:
+    def __init__(self, source: RealSpec, panel: Panel, timeline: Timeline | None, data: DataConfig) -> None:
         self.label, self.weight, self.mixup = source.label, source.weight, source.mixup
         self.panel, self.horizon = panel, data.horizon
         self.all_columns = data.kinds is None
         self.targets, self.covariates = panel.with_role("target"), panel.with_role("known", "past")
 
-        # With few series, each must give several validation windows.
-        series = len(panel.lengths)
-        wanted = min(math.ceil(WANTED_WINDOWS / series), MAX_WINDOWS_PER_SERIES)
-        held_out = np.minimum(wanted * data.horizon, panel.lengths // 4)
-        self.train_ends = panel.lengths - held_out
-        self.held_out_windows: float = series * max(1, int(held_out.max()) // data.horizon)
+        self.train_ends = train_ends(panel, timeline, data.horizon)
+        self.trained = np.flatnonzero(self.train_ends >= MIN_STEPS - 1)
+        self.first_origins = np.maximum(self.train_ends, MIN_STEPS // 2)  # for validation
+        self.validated = np.flatnonzero(self.first_origins < panel.lengths)
+        held_out = int((panel.lengths - self.first_origins).max())
+        self.held_out_windows: float = len(self.validated) * max(1, held_out // data.horizon)
 
         self.by_cluster = np.argsort(panel.clusters, kind="stable")
         self.cluster_firsts = np.searchsorted(panel.clusters[self.by_cluster], panel.clusters)
@@ -64,7 +64,17 @@ class RealSource:
         season = source.season or store.description.get("season")
         if source.aligned and not season:
             raise InputError(f"{source.label} has aligned examples but no calendar to align them by. Give it a season.")
-        return cls(source.but(season=season), store.open(), config.data)
+        panel = store.open()
+        opened = cls(source.but(season=season), panel, store.timeline(panel), config.data)
+        if not len(opened.trained):
+            raise InputError(
+                f"{source.label} has no series to train on before the time that is held out. Give more data."
+            )
+        if late := len(panel.lengths) - len(opened.trained):
+            notice(
+                f"{source.label}: {late:,} series begin in the time that is held out, and serve for validation only."
+            )
+        return opened
 
     def plan(self, request: Request, rng: Generator) -> Draw:
         most = max(1, request.tokens // int(request.row_tokens(np.array(1))))
@@ -89,9 +99,10 @@ class RealSource:
             windows = int(self.held_out_windows)
             numbers = np.arange(request.held_out_from, min(request.held_out_from + count, windows))
             # A large prime stride visits each window once, spread over series and time.
-            back, series = np.divmod(numbers * 2_147_483_647 % windows, len(lengths))
-            return series, np.maximum(lengths[series] - (back + 1) * self.horizon, self.train_ends[series])
-        series = rng.integers(len(lengths), size=count)
+            back, nth = np.divmod(numbers * 2_147_483_647 % windows, len(self.validated))
+            series = self.validated[nth]
+            return series, np.maximum(lengths[series] - (back + 1) * self.horizon, self.first_origins[series])
+        series = self.trained[rng.integers(len(self.trained), size=count)]
         ends = self.train_ends[series]
         latest = np.maximum(ends - request.horizon, np.minimum(ends * 3 // 4, ends - 1))
         earliest = np.clip(latest // 3, 2, request.history)

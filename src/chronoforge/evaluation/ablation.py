@@ -1,7 +1,8 @@
 """What group attention adds on a table, split into pooling, the shape of its weights, and their routing."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,14 @@ from chronoforge.config.architecture import MODES
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.files import TableInput
 from chronoforge.errors import InputError, notice
-from chronoforge.evaluation.backtest import rolling_windows
 from chronoforge.evaluation.bootstrap import interval, resampled_sums
-from chronoforge.evaluation.caveats import trained_on_period
+from chronoforge.evaluation.caveats import left_out, trained_on_period
+from chronoforge.evaluation.metrics import Outcomes
+from chronoforge.evaluation.rolling import Rolling
 from chronoforge.forecast.forecaster import Forecaster
 from chronoforge.forecast.notices import Notices
-from chronoforge.forecast.options import Options, split_options
+from chronoforge.forecast.options import Keywords, Options, split_options
+from chronoforge.forecast.output import Forecast
 from chronoforge.forecast.predictor import Predictor
 
 PARTS = ("pooling", "weight shape", "routing")  # the steps from each of MODES to the next
@@ -32,33 +35,48 @@ class Ablation:
     options: Options
 
 
-def ablate(model: Forecaster, data: TableInput, windows: int, sweep: bool = True, **given: Any) -> Ablation:
+def ablate(
+    model: Forecaster, data: TableInput, windows: int, sweep: bool = True, *, horizon: int, **given: Unpack[Keywords]
+) -> Ablation:
     """Backtest each routing mode, and with `sweep` uniform routing in single blocks and in prefixes of them."""
     if fixed := [name for name in ("routing", "quantiles", "total", "calibrate") if given.get(name)]:
         raise InputError(f"An ablation sets the routing itself and scores the plain median. Leave out {fixed[0]}.")
-    spec, options = split_options(given | {"quantiles": [0.5]}, model.notes)
+    spec, options = split_options({**given, "horizon": horizon, "quantiles": [0.5]}, model.notes)
     model.check(options)
-    table, cutoffs, truth = rolling_windows(data, spec, options, windows)
+    rolling = Rolling.of(data, spec, horizon, windows)
+    table, count = rolling.whole, len(rolling.rows.ids)
     if len(table.panel.columns) == 1 and not (options.together or options.similar or options.examples):
         if len(table.ids) == 1:
             raise InputError(f"{table.origin} has one column of one series, so nothing to group. Try --examples 4.")
         notice("no grouping was named, so all series are grouped, as with --together.")
         options = options.but(together=True)
-    if caveat := trained_on_period("the model", model.notes, table, cutoffs[0]):
-        notice(caveat)
 
     blocks = range(model.network.architecture.blocks * sweep)
     runs = [(mode, "all") for mode in MODES]
     runs += [("uniform", span) for span in (*map(str, blocks), *(f"0-{block}" for block in blocks[1:]))]
-    errors, notices = {}, Notices(table)
     routings = [model.network.architecture.rerouted([rule(*run)]).modes for run in runs]
-    for routing, run in tqdm(dict(zip(routings, runs, strict=True)).items(), unit="mode", delay=5, leave=False):
-        predictor = Predictor(model.network, table, options.but(routing=[rule(*run)]))
-        medians = np.stack([predictor.forecast(origins, notices).quantiles[..., 0] for origins in cutoffs])
-        misses = np.abs(medians - truth.actuals)
+    medians: dict[tuple, list[Forecast]] = defaultdict(list)
+    notices, outcomes = Notices(rolling.rows.ids), Outcomes(count, options)
+    for window, cut in enumerate(
+        tqdm(rolling.cuts(), total=windows, unit="window", delay=5, leave=False, disable=None)
+    ):
+        if not window and (caveat := trained_on_period("the model", model.notes, *cut)):
+            notice(caveat)
+        outcomes.add(cut)
+        shown = cut.table.around(cut.origins, 0, 0)
+        for routing, run in dict(zip(routings, runs, strict=True)).items():
+            forecast = Predictor(model.network, cut.table, options.but(routing=[rule(*run)])).forecast(
+                cut.origins, notices
+            )
+            medians[routing].append(replace(forecast, table=shown))
+    notices.tell()
+    truth, errors = outcomes.truth(), {}
+    for message in left_out(rolling.rows.ids, truth):
+        notice(message)
+    for routing, by_window in medians.items():
+        misses = np.abs(truth.aligned(by_window)[..., 0] - truth.actuals)
         scored = ~np.isnan(misses)
         errors[routing] = misses.sum(axis=-1, where=scored).reshape(windows, -1)
-    notices.tell()
 
     totals = resampled_sums(np.stack([errors[routing] for routing in routings]))
     if not totals[0, 0]:

@@ -1,10 +1,12 @@
-"""Reasons why a backtest may look better than the future will."""
+"""Reasons why a backtest may mislead: it looks better than the future will, or leaves series out."""
 
 import numpy as np
 import pandas as pd
 
 from chronoforge.checkpoint.folder import Notes
+from chronoforge.data.tables.keys import names_of
 from chronoforge.data.tables.table import Table
+from chronoforge.evaluation.metrics import Truth
 
 TOO_CLOSE, CHECKED_SERIES, FEW_VALUES = 0.9, 200, 8
 
@@ -25,6 +27,18 @@ def trained_on_period(model: str, notes: Notes, table: Table, origins: np.ndarra
                 f"the first forecast starts at {clock.show(first)}. Its scores here may be too good."
             )
     return None
+
+
+def left_out(ids: pd.DataFrame, truth: Truth) -> list[str]:
+    """The series that some window does not score, by cause."""
+    begun, scored = truth.segments["all"].any(axis=2), ~np.isnan(truth.actuals).all(axis=(2, 3))
+    causes = {"with no history at the cutoff": ~begun, "with no actual after the cutoff": begun & ~scored}
+    return [
+        f"Not scored, {cause}, in {missed.sum():,} of {missed.size:,} forecasts: "
+        f"{names_of(ids, np.flatnonzero(missed.any(axis=0)))}."
+        for cause, missed in causes.items()
+        if missed.any()
+    ]
 
 
 def measured_afterwards(table: Table) -> list[str]:

@@ -1,14 +1,18 @@
 """Scores of a backtest, overall and by segment. SQL and MASE follow fev's definitions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from chronoforge.data.panel import Panel
+from chronoforge.data.tables.reading import Cut
+from chronoforge.data.tables.table import Table
 from chronoforge.evaluation.baselines import seasonal_error
+from chronoforge.forecast.options import Options
+from chronoforge.forecast.output import Forecast
+from chronoforge.forecast.predictor import seasons_of
 from chronoforge.forecast.quantiles import level_edges, quantile_loss
 
 INTERMITTENT_ZEROS = 0.25
@@ -23,27 +27,55 @@ class Truth:
     whole: np.ndarray  # True where the history is whole numbers
     segments: dict[str, np.ndarray]
 
-    @classmethod
-    def of(cls, panel: Panel, cutoffs: np.ndarray, horizon: int, seasons: np.ndarray, total: bool) -> Self:
-        targets, everyone = panel.with_role("target"), np.arange(len(panel.lengths))
-        actuals = np.stack([panel.cut(everyone, origins, 0, horizon, targets) for origins in cutoffs])
-        facts = np.full((5, *actuals.shape[:3]), np.nan)
-        for cutoff, series, target in np.ndindex(actuals.shape[:3]):
-            history = panel.series(series)[target, : max(cutoffs[cutoff, series], 0)]
+    def aligned(self, forecasts: Sequence[Forecast]) -> np.ndarray:
+        """The quantiles of one forecast for each cutoff, in the shape of the actuals."""
+        return np.stack([_for_all_series(each.quantiles, each.table, self.actuals.shape[1]) for each in forecasts])
+
+    def scaled_loss(self, quantiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        return quantile_loss(quantiles, self.actuals, levels) / self.scales[..., None]
+
+
+class Outcomes:
+    """Gathers the Truth, cutoff by cutoff, for `count` series of which each cutoff may know only some."""
+
+    def __init__(self, count: int, options: Options, cuts: Sequence[Cut] = ()) -> None:
+        self.count, self.options = count, options
+        self.actuals: list[np.ndarray] = []
+        self.facts: list[np.ndarray] = []
+        for cut in cuts:
+            self.add(cut)
+
+    def add(self, cut: Cut) -> None:
+        (table, origins), panel = cut, cut.table.panel
+        actuals = panel.cut(table.timeline.series, origins, 0, self.options.horizon, panel.with_role("target"))
+        facts, seasons = np.full((*actuals.shape[:2], 5), np.nan), seasons_of(table, self.options)
+        for series, target in np.ndindex(actuals.shape[:2]):
+            history = panel.series(series)[target, : max(origins[series], 0)]
             if len(seen := history[~np.isnan(history)]):
                 summary = len(seen), np.abs(seen).mean(), (seen == 0).mean(), (seen == seen.round()).all()
-                facts[:, cutoff, series, target] = seasonal_error(history, seasons[series]), *summary
-        scales, lengths, sizes, zeros, whole = facts
+                facts[series, target] = seasonal_error(history, seasons[series]), *summary
+        self.actuals.append(_for_all_series(actuals, table, self.count))
+        self.facts.append(_for_all_series(facts, table, self.count))
+
+    def truth(self) -> Truth:
+        actuals, (scales, lengths, sizes, zeros, whole) = (
+            np.stack(self.actuals),
+            np.moveaxis(np.stack(self.facts), -1, 0),
+        )
         actuals[np.isnan(lengths)] = np.nan
         segments = {"all": ~np.isnan(lengths)}
         segments |= _bands("history", lengths, [30, 100, 500], "steps") | _thirds("scale", sizes)
         segments |= {"demand: steady": zeros < INTERMITTENT_ZEROS, "demand: intermittent": zeros >= INTERMITTENT_ZEROS}
-        if total:
-            actuals, scales = actuals.sum(axis=-1, keepdims=True), scales * horizon
-        return cls(actuals, scales, whole == 1, {name: mask for name, mask in segments.items() if mask.any()})
+        if self.options.total:
+            actuals, scales = actuals.sum(axis=-1, keepdims=True), scales * self.options.horizon
+        return Truth(actuals, scales, whole == 1, {name: mask for name, mask in segments.items() if mask.any()})
 
-    def scaled_loss(self, quantiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        return quantile_loss(quantiles, self.actuals, levels) / self.scales[..., None]
+
+def _for_all_series(values: np.ndarray, table: Table, count: int) -> np.ndarray:
+    """(series of the table, ...) -> (series that was read, ...), NaN for the others."""
+    spread = np.full((count, *values.shape[1:]), np.nan)
+    spread[table.numbers] = values
+    return spread
 
 
 def score(truth: Truth, quantiles: np.ndarray, levels: np.ndarray, asked: np.ndarray) -> pd.DataFrame:

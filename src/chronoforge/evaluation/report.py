@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from chronoforge.errors import notices_once
 from chronoforge.evaluation.backtest import Backtest
 from chronoforge.files import write_text
 from chronoforge.forecast.output import write_frame
-from chronoforge.plots import fan_figure, set_title
+from chronoforge.plots import fan_figure, render, set_title
 
 SHOWN = 4
 _STYLE = """
@@ -26,6 +27,7 @@ th:first-child { text-align: left } tbody th { font-weight: normal }
 """
 
 
+@notices_once()
 def write_results(result: Backtest, folder: Path) -> None:
     forecasts, page = result.forecast_frame(), _page(result)
     write_frame(result.metrics, folder / "metrics.csv")
@@ -34,11 +36,13 @@ def write_results(result: Backtest, folder: Path) -> None:
 
 
 def _page(result: Backtest) -> str:
-    options, table, overall = result.options, result.table, result.overall()
+    options, spec, overall = result.options, result.spec, result.overall()
     model, windows = overall.index[0], len(result.truth.actuals)
     what = f"totals over {options.horizon} steps" if options.total else f"{options.horizon} steps ahead"
-    covariates = {"Known": table.spec.known, "Past": table.spec.past}
-    summary = f"{', '.join(table.spec.target_names)} of {len(table.ids):,} series, {what}, from {windows} cutoff(s)."
+    covariates = {"Known": spec.known, "Past": spec.past}
+    summary = (
+        f"{', '.join(spec.target_names)} of {result.truth.actuals.shape[1]:,} series, {what}, from {windows} cutoff(s)."
+    )
     summary += "".join(f" {role} covariates: {', '.join(names)}." for role, names in covariates.items() if names)
     summary += f" The models' quantiles are {'' if options.calibrate else 'not '}calibrated."
 
@@ -49,8 +53,8 @@ def _page(result: Backtest) -> str:
     segments = by_segment[measure].rename(index=lambda name: f"{name} ({by_segment['forecasts', model][name]:,.0f})")
     losses = overall[["SQL", "WQL", "MASE"]].T
     sections = [
-        f"<h1>Backtest of {escape(Path(table.origin).name)}</h1><p>{escape(summary)}</p>",
-        *(f'<p class="caveat">{escape(caveat)}</p>' for caveat in result.caveats),
+        f"<h1>Backtest of {escape(Path(result.origin).name)}</h1><p>{escape(summary)}</p>",
+        *(f'<p class="caveat">{escape(caveat)}</p>' for caveat in result.caveats + result.left_out),
         "<h2>Overall</h2><p>Lower is better. SQL and MASE are the errors of the quantiles and of the median, in units "
         "of each history's usual seasonal change. WQL is the quantiles' error as a share of the actuals.</p>",
         _table(losses),
@@ -80,7 +84,7 @@ def _table(figures: pd.DataFrame, mark: bool = True) -> str:
 
 def _picture(figure: Figure, description: str) -> str:
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=100)
+    render(figure, content, "png", dpi=100)
     return (
         f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}">'
     )
@@ -100,12 +104,15 @@ def _reliability(overall: pd.DataFrame) -> Figure:
 
 def _examples(result: Backtest, model: str) -> list[str]:
     forecasts = result.forecasts[model]
-    losses = result.truth.scaled_loss(np.stack([forecast.quantiles for forecast in forecasts]), forecasts[0].levels)
+    losses = result.truth.scaled_loss(result.truth.aligned(forecasts), forecasts[0].levels)
     counts = (~np.isnan(losses)).sum(axis=-1)
     means = np.nansum(losses, axis=-1)[counts > 0] / counts[counts > 0]
     ranked, sections = np.argsort(means), []
     for title, picks in (("Best", ranked[:SHOWN]), ("Worst", ranked[::-1][:SHOWN])) if len(ranked) else ():
-        fans = [forecasts[window].fan(series, target) for window, series, target in np.argwhere(counts)[picks]]
+        fans = [
+            forecasts[window].fan(int(np.searchsorted(forecasts[window].table.numbers, series)), target)
+            for window, series, target in np.argwhere(counts)[picks]
+        ]
         named = "; ".join(f"{fan.title} ({loss:.2f})" for fan, loss in zip(fans, means[picks], strict=True))
         sections.append(f"<h2>{title} forecasts of {escape(model)}</h2><p>By SQL: {escape(named)}.</p>")
         sections.append(_picture(fan_figure(fans), f"{title} forecasts"))

@@ -1,8 +1,10 @@
 """Conformal calibration: each level moves to where that share of recent actuals really fell."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import xxhash
 from scipy.special import ndtri
 
 from chronoforge.data.tables.table import Table
@@ -13,6 +15,7 @@ from chronoforge.forecast.quantiles import score_of
 WANTED_FORECASTS, MIN_WINDOWS, MAX_WINDOWS = 400, 3, 60
 PRIOR_FORECASTS = 30  # the model's own levels weigh as much as this many earlier forecasts
 MIN_HISTORY, MAX_TIERS = 8, 64
+EarlierScores = dict[bytes, tuple[np.ndarray, np.ndarray]]  # by what they were worked out from
 
 
 def time_tiers(cutoffs: np.ndarray, most: int) -> np.ndarray:
@@ -37,14 +40,18 @@ class Calibration:
         horizon: int,
         shape: tuple[int, int],
         run: Callable[[np.ndarray], Iterator[Chunk]],
+        scored: EarlierScores | None,
     ) -> None:
-        """`run` forecasts from the given origins, with (target, step) `shape` for each series."""
+        """`run` forecasts from the given origins, with (target, step) `shape` for each series.
+
+        A backtest's cutoffs share most of their earlier windows, and pass them on in `scored`.
+        """
         self.table, self.levels, self.horizon, self.shape, self.run = table, levels, horizon, shape, run
-        self.scored: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}  # a backtest's cutoffs share their windows
+        self.scored = {} if scored is None else scored
 
     def corrected_scores(self, origins: np.ndarray) -> np.ndarray:
         """The normal score to read each level at: (series, target, level). `origins` covers every series."""
-        windows = int(np.clip(-(-WANTED_FORECASTS // len(origins)), MIN_WINDOWS, MAX_WINDOWS))
+        windows = int(np.clip(math.ceil(WANTED_FORECASTS / len(origins)), MIN_WINDOWS, MAX_WINDOWS))
         earlier = [self._scores(origins - back * self.horizon) for back in range(1, windows + 1)]
         ends, scores = (np.concatenate(parts) for parts in zip(*earlier, strict=True))
         if not len(ends):
@@ -63,14 +70,23 @@ class Calibration:
 
     def _scores(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """When each forecast's horizon was over, and its actuals' scores: (window, target, step)."""
-        if origins.tobytes() not in self.scored:
+        if (key := self._digest(origins)) not in self.scored:
             series = np.flatnonzero(origins >= MIN_HISTORY)
             scores = np.empty((len(series), *self.shape), np.float32)
             for chunk in self.run(np.where(origins >= MIN_HISTORY, origins, 0)):
                 steps = np.arange(chunk.quantiles.shape[2])
-                tiebreak = ((chunk.series + origins[chunk.series])[:, None, None] * 0.7548777 + steps * 0.5698403) % 1
+                place = np.searchsorted(series, chunk.series)
+                tiebreak = ((place + origins[chunk.series])[:, None, None] * 0.7548777 + steps * 0.5698403) % 1
                 spread = chunk.quantiles[..., -1] > chunk.quantiles[..., 0]
                 found = score_of(chunk.quantiles, self.levels, chunk.actuals, tiebreak.clip(1e-6))
-                scores[np.searchsorted(series, chunk.series)] = np.where(spread, found, np.nan)
-            self.scored[origins.tobytes()] = self.table.timeline.ticks(series, origins[series] + self.horizon), scores
-        return self.scored[origins.tobytes()]
+                scores[place] = np.where(spread, found, np.nan)
+            self.scored[key] = self.table.timeline.ticks(series, origins[series] + self.horizon), scores
+        return self.scored[key]
+
+    def _digest(self, origins: np.ndarray) -> bytes:
+        """Of all that those forecasts read and are scored on."""
+        series, digest = np.flatnonzero(origins > 0), xxhash.xxh3_128()
+        digest.update(np.stack([origins[series], self.table.timeline.ticks(series, origins[series])]).tobytes())
+        for index in series:
+            digest.update(self.table.panel.series(index)[:, : origins[index] + self.horizon].tobytes())
+        return digest.digest()

@@ -9,9 +9,11 @@ from chronoforge.batch import row_tokens
 from chronoforge.data.grouping import Members
 from chronoforge.data.panel import Panel
 from chronoforge.data.windows import SCORED, build_windows
+from chronoforge.forecast.floors import floors_of
 from chronoforge.forecast.inference import predict_windows
 from chronoforge.model.network import Network
 
+NOTABLE_RAISE = 0.005  # of the history's range
 CHUNK_ACTIVATIONS = {"cpu": 2**21, "cuda": 2**26}  # tokens times width: on a CPU, what stays near the cache
 
 
@@ -24,7 +26,8 @@ class Chunk:
     history: int
     used: np.ndarray  # (window, column) True where the column reached the model
     quantiles: np.ndarray  # (window, target, step, level)
-    floors: np.ndarray  # (window, target) 0 for sales, else minus infinity
+    floors: np.ndarray  # (window, target) minus infinity where there is none
+    floored: np.ndarray  # (window, target) True where the floor moved P10 by much
 
     @property
     def actuals(self) -> np.ndarray:
@@ -38,6 +41,9 @@ def forecast_chunks(
 ) -> Iterator[Chunk]:
     architecture, targets = network.architecture, len(panel.with_role("target"))
     context = min(context or architecture.context, architecture.context)
+    starts, scored = np.zeros_like(panel.lengths), members.parts == SCORED
+    starts[members.series[scored]] = members.origins[scored]
+    every_floor, p10 = floors_of(panel, starts, allow_negative), np.abs(np.array(architecture.quantiles) - 0.1).argmin()
     for (groups, series, origins, parts), history in _portions(network, members, len(panel.columns), horizon, context):
         block = panel.cut(series, origins, history, horizon)
         windows, used = build_windows(block, panel.columns, history, groups, parts=parts)
@@ -49,8 +55,9 @@ def forecast_chunks(
         low, high = np.fmin.reduce(past, axis=2), np.fmax.reduce(past, axis=2)
         # The model has no scale for a flat history; its output there is rounding noise around that value.
         quantiles[low == high] = low[low == high, None, None]
-        floors = sales_floors(past, allow_negative)
-        yield Chunk(series, block, history, used, np.maximum(quantiles, floors[..., None, None]), floors)
+        floors = every_floor[series]
+        floored = floors - quantiles[..., p10].min(axis=2) > NOTABLE_RAISE * (high - low)
+        yield Chunk(series, block, history, used, np.maximum(quantiles, floors[..., None, None]), floors, floored)
 
 
 def _portions(
@@ -71,10 +78,3 @@ def _portions(
         stop = ends[max(first, last - 1)]
         yield Members(*(values[order[start:stop]] for values in members)), history
         start = stop
-
-
-def sales_floors(past: np.ndarray, allow_negative: bool) -> np.ndarray:
-    """0 for a history that looks like sales: no negative value, and whole numbers or some zeros."""
-    low = np.fmin.reduce(past, axis=-1)
-    sales = (low == 0) | ((low > 0) & ~(np.abs(past - np.round(past)) > 0).any(axis=-1))
-    return np.where(sales & (not allow_negative), 0.0, -np.inf)

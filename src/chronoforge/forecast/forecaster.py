@@ -1,8 +1,7 @@
 """The Forecaster: a loaded model, and tables in and out of it."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -10,18 +9,16 @@ import pandas as pd
 from chronoforge.checkpoint.folder import Notes, read_model, read_notes
 from chronoforge.checkpoint.locate import locate_model
 from chronoforge.data.tables.files import TableInput
-from chronoforge.errors import InputError, notice
+from chronoforge.errors import InputError, listing, notice
 from chronoforge.forecast.history import read_history
 from chronoforge.forecast.notices import Notices
-from chronoforge.forecast.options import Options, split_options
+from chronoforge.forecast.options import Keywords, Options, split_options
 from chronoforge.forecast.output import Forecast
 from chronoforge.forecast.predictor import Predictor
 from chronoforge.model.acceleration import has_varlen, verified
 from chronoforge.model.block import Execution
 from chronoforge.model.hardware import DTYPES, choose_device, choose_precision
 from chronoforge.model.network import Network
-
-Names = str | Sequence[str] | None
 
 
 class Forecaster:
@@ -40,33 +37,31 @@ class Forecaster:
         return cls(network.freeze(where, execution), read_notes(folder))
 
     def predict(
-        self,
-        data: TableInput,
-        horizon: int,
-        *,
-        target: Names = None,
-        known: Names = None,
-        past: Names = None,
-        future: TableInput | None = None,
-        quantiles: Sequence[float] | None = None,
-        **options: Any,
+        self, data: TableInput, horizon: int, *, future: TableInput | None = None, **options: Unpack[Keywords]
     ) -> pd.DataFrame:
         """Forecast every series of a long table.
 
-        Each option of `chronoforge forecast` is a keyword here, with `_` for `-`: `id`, `time`, `freq`, `absent`,
+        Each option of `chronoforge forecast` is a keyword here, with `_` for `-`: `id`, `time`, `known`, `absent`,
         `context` and so on. The result has the id and time columns, `target_name`, `mean`, and one column for each
         quantile.
         """
-        roles = {"target": target, "known": known, "past": past}
-        return self.forecast(data, future, horizon=horizon, quantiles=quantiles, **roles, **options).frame()
+        return self.forecast(data, future, horizon=horizon, **options).frame()
 
-    def forecast(self, data: TableInput, future: TableInput | None = None, **given: Any) -> Forecast:
-        spec, options = split_options(given, self.notes)
+    def forecast(
+        self, data: TableInput, future: TableInput | None = None, *, horizon: int, **given: Unpack[Keywords]
+    ) -> Forecast:
+        spec, options = split_options({"horizon": horizon, **given}, self.notes)
         self.check(options)
-        table, origins = read_history(data, spec, options, future)
-        notices = Notices(table)
+        (table, origins), ids = read_history(data, spec, options.horizon, future)
+        notices = Notices(ids)
         forecast = Predictor(self.network, table, options).forecast(origins, notices)
         notices.tell()
+        if np.isnan(forecast.mean).all():
+            whole = " in a whole period" if spec.resample else ""
+            raise InputError(
+                f"Nothing in {table.origin} can be forecast: no series has a value of {listing(spec.target_names)}"
+                f"{whole} in the history that the model reads. Check --target, and what --absent rows mean."
+            )
         return forecast
 
     def check(self, options: Options) -> None:

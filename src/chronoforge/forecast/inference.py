@@ -1,5 +1,6 @@
 """The network's own quantiles for windows, at any horizon, before any rule is applied to them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -28,7 +29,7 @@ def in_units(
     patches, first = outputs.cpu().double().numpy(), 0
     for part, scaling in zip(parts, batch.scalings, strict=True):
         rows = int(part.scored.sum())
-        count = rows * -(-part.horizon // architecture.patch_size)
+        count = rows * math.ceil(part.horizon / architecture.patch_size)
         scaled = rearrange(patches[first : first + count], "(row patch) level step -> row (patch step) level", row=rows)
         scaled = np.sinh(scaled[:, : part.horizon]) if architecture.asinh else scaled[:, : part.horizon]
         yield scaled * scaling.deviation[part.scored, None] + scaling.mean[part.scored, None]

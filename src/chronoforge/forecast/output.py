@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chronoforge.data.tables.files import PARQUET_SUFFIXES
+from chronoforge.data.tables.folders import PARQUET_SUFFIXES
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError
 from chronoforge.files import atomically
@@ -35,19 +35,18 @@ class Forecast:
         spec, timeline = self.table.spec, self.table.timeline
         series, target, step = np.indices(self.mean.shape).reshape(3, -1)
         columns = {name: labels.array.take(series) for name, labels in self.table.ids.items()}
-        columns[spec.time] = timeline.clock.stamps(timeline.ticks(series, self.origins[series] + step))
+        columns[spec.time_names[0]] = timeline.clock.stamps(timeline.ticks(series, self.origins[series] + step))
         added = {"target_name": pd.Index(spec.target_names).take(target), **more, "mean": self.mean.ravel()}
         added |= {str(level): self.quantiles[..., index].ravel() for index, level in enumerate(self.levels.tolist())}
         if clashing := [name for name in added if name in columns]:
             raise InputError(f"Column {clashing[0]!r} has the name of a forecast column. Rename it.")
-        return pd.DataFrame(columns | added)
+        frame, forecast = pd.DataFrame(columns | added), self.origins[series] > 0
+        return frame if forecast.all() else frame[forecast].reset_index(drop=True)
 
     def plot(self, path: Path) -> None:
         from chronoforge.plots import fan_figure, save_figure
 
         drawn = np.argwhere(~np.isnan(self.mean[..., 0]))[:PLOTTED]
-        if not len(drawn):
-            raise InputError("No series has a value, so there is nothing to plot. Check --target.")
         save_figure(fan_figure([self.fan(series, target) for series, target in drawn]), path)
 
     def fan(self, series: int, target: int) -> "Fan":
@@ -55,13 +54,17 @@ class Forecast:
 
         table, origin, horizon = self.table, self.origins[[series]], self.horizon
         stride = horizon // self.mean.shape[2]  # a total is drawn after earlier totals
-        history = int(min(origin[0], max(4 * horizon, 60, 12 * stride))) // stride * stride
+        history = int(min(origin[0], shown_history(horizon, stride > 1))) // stride * stride
         steps = origin + np.arange(-history, horizon, stride)
         ticks, clock = table.timeline.ticks(np.full(len(steps), series), steps), table.timeline.clock
         times = ticks if clock.is_steps else clock.wall(ticks).view("M8[us]")
         title = f"{table.spec.target_names[target]} of {table.name(series)}" + f", {stride}-step totals" * (stride > 1)
         values = table.panel.cut(np.array([series]), origin, history, horizon)[0, target]
         return Fan(title, times, values.reshape(-1, stride).sum(axis=1), self.quantiles[series, target], self.levels)
+
+
+def shown_history(horizon: int, total: bool) -> int:
+    return max((12 if total else 4) * horizon, 60)
 
 
 def write_frame(frame: pd.DataFrame, path: Path | None) -> None:

@@ -8,7 +8,7 @@ from tqdm import tqdm
 from chronoforge.data.grouping import grouped
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError
-from chronoforge.forecast.calibration import Calibration
+from chronoforge.forecast.calibration import Calibration, EarlierScores
 from chronoforge.forecast.engine import Chunk, forecast_chunks
 from chronoforge.forecast.notices import Notices
 from chronoforge.forecast.options import Options
@@ -22,11 +22,11 @@ MAX_FORECAST_VALUES = 2_000_000_000
 
 
 class Predictor:
-    def __init__(self, network: Network, table: Table, options: Options) -> None:
+    def __init__(self, network: Network, table: Table, options: Options, earlier: EarlierScores | None = None) -> None:
         self.network, self.table, self.options = network.rerouted(options.routing), table, options
         self.levels, self.seasons = np.array(network.architecture.quantiles), seasons_of(table, options)
         self.shape = (len(table.spec.target_names), 1 if options.total else options.horizon)
-        self.calibration = Calibration(table, self.levels, options.horizon, self.shape, self._run)
+        self.calibration = Calibration(table, self.levels, options.horizon, self.shape, self._run, earlier)
 
     def forecast(self, origins: np.ndarray, notices: Notices | None = None) -> Forecast:
         """Forecast every series from its origin. One whose origin is not past its start gets NaN."""
@@ -45,7 +45,7 @@ class Predictor:
             mean[chunk.series] = mean_of(found, self.levels)
             quantiles[chunk.series] = at_levels(found, self.levels, wanted)
             if notices:
-                notices.review(chunk)
+                notices.review(self.table, origins, chunk)
         return Forecast(self.table, origins, wanted, mean, quantiles, self.options.horizon)
 
     def _run(self, origins: np.ndarray) -> Iterator[Chunk]:
@@ -54,7 +54,7 @@ class Predictor:
         chunks = forecast_chunks(self.network, panel, members, options.horizon, options.context, options.allow_negative)
         with (
             keeping_freed_memory(),
-            tqdm(total=len(origins), unit="series", delay=5, mininterval=1, leave=False) as progress,
+            tqdm(total=len(origins), unit="series", delay=5, mininterval=1, leave=False, disable=None) as progress,
         ):
             for chunk in chunks:
                 yield as_totals(chunk, panel.columns, self.levels, self.seasons) if options.total else chunk

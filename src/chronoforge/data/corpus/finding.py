@@ -1,13 +1,12 @@
 """Which files make up a source, fetching them if they are on the hub."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 
 import yaml
 
 from chronoforge.config.sources import HubSpec, LocalSpec
-from chronoforge.data.tables.files import PARQUET_SUFFIXES
+from chronoforge.data.tables.folders import table_files
 from chronoforge.errors import InputError, suggestion
 
 Fetch = Callable[[list[str]], Path]  # makes the files that match these patterns local, and gives the repository's root
@@ -21,7 +20,7 @@ def source_files(source: LocalSpec | HubSpec) -> list[Path]:
         raise InputError(f"No file or folder {path}. Check data.sources; paths start at the working directory.")
     if source.name:
         return _in_repository(source, lambda patterns: path)
-    return _in_folder(path) if path.is_dir() else [path]
+    return table_files(path)
 
 
 def _in_repository(source: LocalSpec | HubSpec, fetch: Fetch) -> list[Path]:
@@ -33,7 +32,7 @@ def _in_repository(source: LocalSpec | HubSpec, fetch: Fetch) -> list[Path]:
         files = sorted({file for pattern in configs[name] for file in root.glob(pattern)})
     else:
         folder = fetch([f"{name}/*.json", f"{name}/data-*.arrow", f"{name}/*.parquet"]) / name
-        files = _in_folder(folder) if folder.is_dir() else []
+        files = table_files(folder) if folder.is_dir() else []
     if not files:
         raise InputError(
             f"{source.label.removesuffix(f':{name}')} has no data set {name!r}.{suggestion(name, configs)}"
@@ -57,23 +56,6 @@ def _card_configs(card: Path) -> dict[str, list[str]]:
 
 def _as_list(value: object) -> list:
     return value if isinstance(value, list) else [value]
-
-
-def _in_folder(folder: Path) -> list[Path]:
-    state = folder / "state.json"
-    if state.is_file():  # written by `save_to_disk`; other Arrow files beside it are stray caches
-        try:
-            files = [folder / entry["filename"] for entry in json.loads(state.read_bytes())["_data_files"]]
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{state} is damaged. Download or save the data set again.") from None
-        if missing := [file for file in files if not file.is_file()]:
-            raise InputError(f"{missing[0]} is missing. Download or save the data set again.")
-        return files
-    visible = [file for file in sorted(folder.rglob("[!._]*")) if file.is_file()]
-    for suffixes in (PARQUET_SUFFIXES, (".csv", ".tsv")):
-        if files := [file for file in visible if file.suffix.lower() in suffixes]:
-            return files
-    raise InputError(f"{folder} holds no Parquet or CSV file and no saved data set. For a repository, add `name`.")
 
 
 def _download(source: HubSpec, patterns: list[str]) -> Path:

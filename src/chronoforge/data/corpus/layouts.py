@@ -9,8 +9,8 @@ import xxhash
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Column, Panel, Role, Runs, roles_of
+from chronoforge.data.tables.grid import DAY, DAYS_OF_MONTH, FIXED, MONTH, Frequency, ordinals, parse_frequency
 from chronoforge.data.tables.numbers import distinct_texts
-from chronoforge.data.tables.timeline import DAY, FIXED, MONTH, ordinals, parse_frequency
 from chronoforge.errors import InputError, listing
 
 PAST_FEATURES = "past_feat_dynamic_real"
@@ -62,7 +62,7 @@ def _is_numeric(kind: pa.DataType) -> bool:
 
 
 def _roles(schema: pa.Schema, spec: TableSpec, origin: str) -> dict[str, Role]:
-    series = [field.name for field in schema if is_list(field.type) and field.name != spec.time]
+    series = [field.name for field in schema if is_list(field.type) and field.name not in spec.time_names]
     past = spec.past or [name for name in series if name == PAST_FEATURES and name not in spec.known]
     spare = [name for name in series if name not in spec.known + past and _is_numeric(schema.field(name).type)]
     targets = spec.targets or (["target"] if "target" in spare or not spare else spare)
@@ -103,8 +103,8 @@ def _clocks(rows: pa.Table, spec: TableSpec, lengths: np.ndarray) -> tuple[np.nd
     """Each series' first step on its clock, and (series, 3) numbers that name the clock."""
     count = len(lengths)
     first, unit, step = np.zeros(count, np.int64), np.full(count, _OWN_CLOCK), lengths.copy()
-    if spec.time in rows.column_names and is_list(rows[spec.time].type):
-        times = rows[spec.time].combine_chunks()
+    if spec.time_names[0] in rows.column_names and is_list(rows[spec.time_names[0]].type):
+        times = rows[spec.time_names[0]].combine_chunks()
         usable = (_lengths(times) == lengths) & (lengths > 1)
         runs, flat = Runs(_lengths(times)), times.flatten()
         first[usable], second, last = (_ticks(flat.take(at[usable])) for at in (runs.first, runs.first + 1, runs.last))
@@ -117,11 +117,16 @@ def _clocks(rows: pa.Table, spec: TableSpec, lengths: np.ndarray) -> tuple[np.nd
     elif {"start", "freq"} <= set(rows.column_names):
         first = _ticks(rows["start"])
         codes, texts = distinct_texts(rows["freq"])
-        known = [parse_frequency(spec.freq or text) or (_OWN_CLOCK, _hash(text)) for text in texts]
+        known = [_frequency(spec.freq or text) or (_OWN_CLOCK, _hash(text)) for text in texts]
         unit, step = np.array(known, np.int64)[codes].T
     starts, phase = np.divmod(ordinals(first, unit), np.where(unit == _OWN_CLOCK, 1, step))
     own = unit == _OWN_CLOCK
     return np.where(own, 0, starts), np.stack([unit, step, np.where(own, first, phase)], axis=1)
+
+
+def _frequency(text: str) -> Frequency | None:
+    frequency = parse_frequency(text)
+    return frequency if frequency and frequency.unit != DAYS_OF_MONTH else None
 
 
 def _hash(key: object) -> int:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,9 +19,14 @@ from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.benchmarks import benchmarks_of, refuse_leaks
 from chronoforge.data.corpus.competitions import m1_panel
 from chronoforge.data.corpus.finding import source_files
-from chronoforge.data.corpus.reading import corpus_panels, is_corpus, long_table
+from chronoforge.data.corpus.reading import corpus_panels, is_corpus
 from chronoforge.data.corpus.store import MIN_STEPS, Store, StoreWriter
 from chronoforge.data.opening import check_sources
+from chronoforge.data.panel import Panel
+from chronoforge.data.tables.files import read_files
+from chronoforge.data.tables.reading import read_table
+from chronoforge.data.tables.rows import wanted_columns
+from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, notice
 from chronoforge.files import remove
 
@@ -31,7 +37,7 @@ def prepare_sources(config: Config, fetch: bool = True) -> list[Store | None]:
     cache = cache_folder(config)
     # Every name and path is checked before the first long download.
     check_sources(config)
-    stores = [Store(cache / _key(source)) if isinstance(source, RealSpec) else None for source in config.data.sources]
+    stores = [_store(source, cache) if isinstance(source, RealSpec) else None for source in config.data.sources]
     for source, store in zip(config.data.sources, stores, strict=True):
         if fetch and isinstance(source, RealSpec) and store and not store.is_complete:
             try:
@@ -69,6 +75,14 @@ def cache_folder(config: Config) -> Path:
     return Path(config.data.cache or os.environ.get("CHRONOFORGE_CACHE") or "~/.cache/chronoforge").expanduser()
 
 
+def _store(source: RealSpec, cache: Path) -> Store:
+    """A table that was laid out without its calendars is prepared again, beside the folder that older runs know."""
+    store = Store(cache / _key(source))
+    if store.is_complete and "table" in store.description and "grids" not in store.description:
+        return Store(store.folder.with_name(f"{store.folder.name}-calendars"), earlier=store)
+    return store
+
+
 def _key(source: RealSpec) -> str:
     """Changes with anything that changes the prepared data. A local file is known by its size and change times."""
     name = getattr(source, "name", None)
@@ -86,28 +100,48 @@ def _key(source: RealSpec) -> str:
 
 
 def _prepare(source: RealSpec, folder: Path) -> None:
-    files, spec = (
-        (source_files(source), source.table_spec) if isinstance(source, LocalSpec | HubSpec) else ([], TableSpec())
-    )
     facts: dict[str, object] = {}
-    if files and is_corpus(files[0]):
-        writer = StoreWriter(folder)
-        if writer.state["parts"] != [str(file.resolve()) for file in files[: len(writer.state["parts"])]]:
-            remove(folder)  # the hub has moved on since the interruption
-            writer = StoreWriter(folder)
-        for file in tqdm(files, desc=f"preparing {source.label}", unit="file", leave=False, delay=1):
-            if not writer.has(str(file.resolve())):
-                writer.add(str(file.resolve()), corpus_panels(file, spec))
+    if not isinstance(source, LocalSpec | HubSpec):
+        writer = _written(folder, source.label, m1_panel())
+    elif is_corpus((files := source_files(source))[0]):
+        writer = _written_by_file(folder, source, files)
     else:
-        table = long_table(files, spec, source.label) if files else None
-        remove(folder)
-        writer = StoreWriter(folder)
-        writer.add(source.label, [table.panel if table else m1_panel()])
-        if table:
-            ends = table.timeline.ticks(np.arange(len(table.ids)), table.panel.lengths - 1)
-            facts = {"table": table.spec.model_dump(), "last_time": table.timeline.clock.show(ends.max())}
-            facts["season"] = int(np.median(table.timeline.seasons()))
+        spec, root = source.table_spec, Path(source.path).expanduser() if isinstance(source, LocalSpec) else None
+        table = read_table(read_files(files, root, wanted_columns(spec), source.label), spec)
+        writer, facts = _written(folder, source.label, table.panel), _facts(table)
     if not writer.state["series"]:
         remove(folder)
         raise InputError(f"{source.label} has no series with {MIN_STEPS} or more target values to train on.")
     writer.finish(source=source.label, **facts)
+
+
+def _written(folder: Path, label: str, panel: Panel) -> StoreWriter:
+    remove(folder)
+    writer = StoreWriter(folder)
+    writer.add(label, [panel])
+    return writer
+
+
+def _written_by_file(folder: Path, source: LocalSpec | HubSpec, files: list[Path]) -> StoreWriter:
+    if stated := [key for key in ("until", "resample", "repeats") if getattr(source, key)]:
+        raise InputError(f"{source.label} holds one series a row, and `{stated[0]}` is for long tables. Remove it.")
+    writer = StoreWriter(folder)
+    if writer.state["parts"] != [str(file.resolve()) for file in files[: len(writer.state["parts"])]]:
+        remove(folder)  # the hub has moved on since the interruption
+        writer = StoreWriter(folder)
+    for file in tqdm(files, desc=f"preparing {source.label}", unit="file", leave=False, delay=1, disable=None):
+        if not writer.has(str(file.resolve())):
+            writer.add(str(file.resolve()), corpus_panels(file, source.table_spec))
+    return writer
+
+
+def _facts(table: Table) -> dict[str, object]:
+    timeline, lengths = table.timeline, table.panel.observed_lengths()
+    last = timeline.ticks(timeline.series, lengths - 1)[lengths > 0]
+    return {
+        "table": table.spec.model_dump(),
+        "last_time": timeline.clock.show(last.max()) if len(last) else None,
+        "season": int(np.median(timeline.seasons())),
+        "grids": [asdict(grid) for grid in timeline.grids],
+        "cluster_grids": timeline.grid[np.unique(table.panel.clusters, return_index=True)[1]].tolist(),
+    }

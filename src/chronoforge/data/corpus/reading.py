@@ -1,19 +1,16 @@
-"""Reading a source's files as panels: Parquet and Arrow through `datasets`, CSV through the table reader."""
+"""Reading corpora that hold one series a row, through `datasets`."""
 
 import glob
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.layouts import corpus_panel, holds_series
 from chronoforge.data.panel import Panel
-from chronoforge.data.tables.files import PARQUET_SUFFIXES, from_arrow, read_cells
-from chronoforge.data.tables.table import Table, lay_out, wanted_columns
+from chronoforge.data.tables.folders import PARQUET_SUFFIXES
 from chronoforge.errors import InputError
 
 _FORMATS = {".arrow": "arrow"} | dict.fromkeys(PARQUET_SUFFIXES, "parquet")
@@ -27,26 +24,6 @@ def is_corpus(file: Path) -> bool:
 def corpus_panels(file: Path, spec: TableSpec) -> Iterator[Panel]:
     for rows in _batches(file):
         yield corpus_panel(rows, spec, str(file))
-
-
-def long_table(files: Sequence[Path], spec: TableSpec, origin: str) -> Table:
-    """Files that together are one table; a series may be spread over several."""
-    wanted = wanted_columns(spec)
-    parts = [
-        from_arrow(rows, wanted, str(file)) if rows is not None else read_cells(file, wanted)
-        for file in files
-        for rows in (_batches(file) if file.suffix.lower() in _FORMATS else [None])
-    ]
-    if not parts:
-        raise InputError(f"{origin} has no data rows. Export it again.")
-    for name in {name for part in parts for name in part.columns.column_names}:
-        for part in parts:
-            part.require(name, "All files of a source need the same columns.")
-    try:
-        columns = pa.concat_tables([part.columns for part in parts], promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InputError(f"The files of {origin} disagree: {error}. Give them the same column types.") from None
-    return lay_out(replace(parts[0], origin=origin, columns=columns), spec)
 
 
 def _unreadable(file: Path, error: Exception) -> InputError:
@@ -71,7 +48,7 @@ def _describe(file: Path) -> tuple[pa.Schema, int]:
 def _batches(file: Path) -> Iterator[pa.Table]:
     import datasets
 
-    schema, row_bytes = _describe(file)
+    row_bytes = _describe(file)[1]
     kind, rows = _FORMATS[file.suffix.lower()], max(1, BATCH_BYTES // max(row_bytes, 1))
     try:
         # Streaming reads the file where it lies, with no second copy in the library's cache.
@@ -82,14 +59,6 @@ def _batches(file: Path) -> Iterator[pa.Table]:
             streaming=True,
             **({"batch_size": rows} if kind == "parquet" else {}),
         )
-        for batch in stream.with_format("arrow").iter(batch_size=rows):
-            yield _with_categories(batch, schema)
+        yield from stream.with_format("arrow").iter(batch_size=rows)
     except (pa.ArrowException, OSError, ValueError) as error:
         raise _unreadable(file, error) from None
-
-
-def _with_categories(batch: pa.Table, schema: pa.Schema) -> pa.Table:
-    """`datasets` has no dictionary type, but that type is how a table says that a column is categorical."""
-    for index in np.flatnonzero([pa.types.is_dictionary(schema.field(name).type) for name in batch.column_names]):
-        batch = batch.set_column(index, batch.column_names[index], batch[int(index)].dictionary_encode())
-    return batch

@@ -12,6 +12,8 @@ import numpy as np
 import xxhash
 
 from chronoforge.data.panel import Column, Panel
+from chronoforge.data.tables.grid import Grid
+from chronoforge.data.tables.timeline import Clock, Timeline
 from chronoforge.errors import InputError
 from chronoforge.files import atomically, write_text
 
@@ -23,6 +25,7 @@ VALUES, INDEX, DESCRIPTION, PROGRESS = "values.bin", "index.bin", "source.json",
 @dataclass(frozen=True)
 class Store:
     folder: Path
+    earlier: "Store | None" = None  # the same files, as an earlier release read them
 
     @property
     def is_complete(self) -> bool:
@@ -46,6 +49,15 @@ class Store:
         except (OSError, ValueError) as error:
             raise InputError(f"The prepared data in {self.folder} is damaged ({error}). Delete that folder.") from None
         return Panel([Column(*column) for column in description["columns"]], np.asarray(values), *np.array(index.T))
+
+    def timeline(self, panel: Panel) -> Timeline | None:
+        """For a long table: what times the steps of its `panel` are."""
+        if "grids" not in self.description:
+            return None
+        grids = [
+            Grid(**grid | {key: tuple(grid[key]) for key in ("open", "days")}) for grid in self.description["grids"]
+        ]
+        return Timeline(Clock(), grids, np.array(self.description["cluster_grids"])[panel.clusters], panel.starts)
 
 
 class StoreWriter:

@@ -1,13 +1,18 @@
 """Cells as times: dates in the common spellings, date-times with or without a zone, or step numbers."""
 
 import datetime
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from chronoforge.config.tables import TableSpec
+from chronoforge.data.tables.cells import Cells
+from chronoforge.data.tables.grid import DAY
 from chronoforge.data.tables.numbers import distinct, distinct_texts
+from chronoforge.data.tables.timeline import Clock
 from chronoforge.errors import InputError
 
 _OFFSET = r"(:\d\d(?:\.\d+)?)\s?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"
@@ -38,12 +43,84 @@ class Times:
     layout: str | None = None  # the order of day, month and year that fitted
 
 
-def as_times(column: pa.ChunkedArray, where: str, date_format: str | None, like: Times | None = None) -> Times:
-    """Read a time column. A future table is read `like` its history, where that settles a doubt."""
+def read_times(cells: Cells, spec: TableSpec, like: Times | None = None) -> Times:
+    """Read the time column, or the two. A future table is read `like` its history, where that settles a doubt."""
+    date, *clock = spec.time_names
+    times = _as_times(cells, date, spec.date_format, like)
+    if not clock or (like and clock[0] not in cells):
+        return times
+    if times.is_steps or (times.wall % DAY).any():
+        raise InputError(f"{cells.where(date)} must hold plain dates, as {clock[0]!r} is to hold the time of day.")
+    codes, times_of_day = _times_of_day(cells, clock[0])
+    codes, pairs = pd.factorize(times.codes.astype(np.int64) * len(times_of_day) + codes)
+    days, nth = np.divmod(pairs, len(times_of_day))
+    return Times(codes, times.wall[days] + times_of_day[nth], layout=times.layout)
+
+
+def end_of(spec: TableSpec, like: Times, clock: Clock) -> int:
+    """The first tick after `spec.until`. A date stands for its whole day, and a month for the whole month."""
+    text = str(spec.until).strip()
+    if not like.is_steps and re.fullmatch(r"[12]\d{3}(-(0\d|1[0-2])|-?[Qq][1-4])?", text):
+        text = str(pd.Period(text).end_time.date())
+    iso = bool(re.match(r"\d{4}-\d", text))
+    cells = Cells("--as-of (a source's `until`)", pa.table({"time": [text]}), ["time"])
+    try:
+        time = _as_times(
+            cells, "time", None if iso else spec.date_format, like if like.layout or like.is_steps else None
+        )
+    except InputError:
+        time = None
+    if time is None or time.is_steps != like.is_steps:
+        example = (
+            "a step number, as the table's times are"
+            if like.is_steps
+            else "a time like 2024-01-31 or '2024-01-31 17:00'"
+        )
+        raise InputError(f"{cells.origin} is {text!r}. Give {example}.")
+    end = int(time.wall[0]) + (1 if like.is_steps or ":" in text or time.wall[0] % DAY else DAY)
+    if like.utc is None:
+        return end
+    offsets = like.wall - like.utc
+    if time.utc is not None:  # as the table's own clock would show it
+        end = int(time.utc[0] + 1 + offsets[np.abs(like.utc - time.utc[0]).argmin()])
+    return end - int(offsets[np.abs(like.wall - end).argmin()]) * clock.in_utc
+
+
+def _times_of_day(cells: Cells, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's index into the distinct ticks since midnight: `7:30 pm`, whole hours, or `1930`."""
+    column = cells.require(name, "Check the second --time (a source's `time`).")
+    if pa.types.is_duration(column.type):
+        column = column.cast(pa.duration("us")).cast(pa.int64()).cast(pa.timestamp("us"))
+    codes, texts = distinct_texts(column)
+    spelled = texts.str.replace(r"(?i)^(\d\d?) ?([ap]m)$", r"\1:00 \2", regex=True)
+    if texts.str.fullmatch(r"\d{1,4}").all():
+        numbers = texts.astype("int64")
+        numbers = numbers if numbers.max() >= 100 else 100 * numbers
+        spelled = (numbers // 100).astype(str) + ":" + (numbers % 100).astype(str).str.zfill(2)
+    found = _clock_of(" " + spelled.astype(object), np.nan)
+    if found.isna().any():
+        row = int(found.isna().to_numpy()[codes].argmax())
+        raise InputError(
+            f"{cells.where(name)} holds {texts[codes[row]]!r} in {cells.row(row)}. Write times of day like 17:30."
+        )
+    return codes, pd.TimedeltaIndex(found).as_unit("us").asi8
+
+
+def _clock_of(texts: pd.Series, without: float) -> pd.Series:
+    """The time of day that ends each text; the hour `without` where there is none."""
+    clock = texts.astype(object).str.extract(_CLOCK)
+    hour, minute, second = (pd.to_numeric(clock[part]).fillna(0 if part else without) for part in range(3))
+    half = clock[3].fillna("").astype(str).str.lower()
+    hour = hour.where(half == "", hour % 12 + 12 * (half == "pm"))
+    return pd.to_timedelta(((hour * 60 + minute) * 60 + second).where((hour <= 24) & (minute < 60)), unit="s")
+
+
+def _as_times(cells: Cells, name: str, date_format: str | None, like: Times | None) -> Times:
+    column, where = cells.columns[name], cells.where(name)
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         codes, values = distinct(column)
         if values.null_count:
-            raise InputError(f"{where} is empty in data row {column.is_null().index(True).as_py() + 1}. Fill it in.")
+            raise InputError(f"{where} is empty in {cells.row(column.is_null().index(True).as_py())}. Fill it in.")
         stamps = pd.DatetimeIndex(values.to_pandas(date_as_object=False))
         return Times(codes, _ticks(stamps.tz_localize(None)), None if stamps.tz is None else _ticks(stamps), stamps.tz)
 
@@ -53,7 +130,7 @@ def as_times(column: pa.ChunkedArray, where: str, date_format: str | None, like:
         if parsed.isna().any():
             row = int(parsed.isna().to_numpy()[codes].argmax())
             raise InputError(
-                f"{where} holds {texts[codes[row]]!r} in data row {row + 1}, which does not read as a date like the "
+                f"{where} holds {texts[codes[row]]!r} in {cells.row(row)}, which does not read as a date like the "
                 f"others. Correct or remove that row. {_REMEDY}"
             )
         return _ticks(parsed)
@@ -122,12 +199,7 @@ def _compact_layout(numbers: np.ndarray) -> str | None:
 
 def _spelled_out(texts: pd.Series) -> dict[str, pd.Series]:
     """Each plausible reading of the texts, NaT where it fails."""
-    clock = texts.astype(object).str.extract(_CLOCK)
-    hour, minute, second = (pd.to_numeric(clock[part]).fillna(0) for part in range(3))
-    half = clock[3].fillna("").astype(str).str.lower()
-    hour = hour.where(half == "", hour % 12 + 12 * (half == "pm"))
-    time_of_day = pd.to_timedelta(((hour * 60 + minute) * 60 + second).where((hour <= 24) & (minute < 60)), unit="s")
-
+    time_of_day = _clock_of(texts, 0)
     dates = texts.astype(object).str.replace(_CLOCK, "", regex=True).str.replace(r"[-/., ]+", " ", regex=True)
     for quarter in range(1, 5):
         dates = dates.str.replace(

@@ -1,85 +1,85 @@
-"""From a CSV file, a Parquet file or a DataFrame to named columns of cells."""
+"""From a file, a folder of files, standard input or a DataFrame to named columns of cells."""
 
 import csv
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
 
-from chronoforge.errors import InputError, listing, suggestion
+from chronoforge.data.tables.cells import Cells, match_names
+from chronoforge.data.tables.delimited import from_csv, from_workbook
+from chronoforge.data.tables.folders import PARQUET_SUFFIXES, SHEET_SUFFIXES, partition_values, table_files
+from chronoforge.errors import InputError
 
 TableInput: TypeAlias = str | Path | pd.DataFrame
-PARQUET_SUFFIXES = (".parquet", ".pq")
-SEPARATORS = ",;\t|"
-HEADER_LINES = 50
-
-
-@dataclass(frozen=True)
-class Cells:
-    """The wanted columns that a table has, under the names that they were asked for by."""
-
-    origin: str
-    columns: pa.Table
-    header: list[str]
-    separator: str = ","
-
-    def require(self, name: str, remedy: str) -> pa.ChunkedArray:
-        if name not in self.columns.column_names:
-            raise InputError(
-                f"{self.origin} has no column {name!r}; its columns are {listing(self.header, 20)}."
-                f"{suggestion(name, self.header)} {remedy}"
-            )
-        return self.columns[name]
 
 
 def read_cells(data: TableInput, wanted: Sequence[str], name: str = "the table") -> Cells:
     if isinstance(data, pd.DataFrame):
         return _from_frame(data, wanted, name)
     if not isinstance(data, str | Path):
-        raise InputError(f"Give {name} as a DataFrame or a file's path, not as {type(data).__name__}.")
+        kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
+        raise InputError(f"Give {name} as a pandas DataFrame or a file's path, not as {kind}.")
+    if data == "-":
+        return _from_file(None, wanted)
     path = Path(data).expanduser()
-    if not path.exists():
-        raise InputError(f"No file {path}. Check the path, which starts at the working directory.")
+    return read_files(table_files(path), path, wanted, str(path))
+
+
+def read_files(files: Sequence[Path], root: Path | None, wanted: Sequence[str], origin: str) -> Cells:
+    """Files that together are one table. Folders below `root` may give columns their values."""
+    parts = [
+        _with_partitions(_from_file(file, wanted), partition_values(file, root) if root else {}, wanted)
+        for file in files
+    ]
+    parts = [part for part in parts if part.columns.num_rows or not part.columns.num_columns] or parts[:1]
+    if len(parts) == 1:
+        return replace(parts[0], origin=origin)
+    for name in {name for part in parts for name in part.columns.column_names}:
+        for part in parts:
+            part.require(name, f"All files in {origin} need the same columns; move any other table out.")
     try:
-        if path.is_dir() or path.suffix.lower() in PARQUET_SUFFIXES:
-            dataset = pyarrow.parquet.ParquetDataset(path)
-            matches = match_names(dataset.schema.names, wanted, str(path))
-            table = dataset.read([dataset.schema.names[index] for index in matches.values()])
-            return Cells(str(path), table.rename_columns(list(matches)), dataset.schema.names)
-        return _from_csv(path, wanted)
+        columns = pa.concat_tables([part.columns for part in parts], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"The files of {origin} disagree: {error}. Give them the same column types.") from None
+    ends = zip((part.origin for part in parts), accumulate(part.columns.num_rows for part in parts), strict=True)
+    separator = ";" if any(part.separator == ";" for part in parts) else parts[0].separator
+    return Cells(origin, columns, parts[0].header, separator, list(ends))
+
+
+def _from_file(path: Path | None, wanted: Sequence[str]) -> Cells:
+    origin = str(path or "standard input")
+    try:
+        if path is None or not path.is_file():  # a pipe cannot seek
+            return from_csv(pa.py_buffer(path.read_bytes() if path else sys.stdin.buffer.read()), wanted, origin)
+        if path.suffix.lower() in SHEET_SUFFIXES:
+            return from_workbook(path, wanted)
+        if path.suffix.lower() in PARQUET_SUFFIXES:
+            with pyarrow.parquet.ParquetFile(path) as file:
+                header = file.schema_arrow.names
+                matches = match_names(header, wanted, origin)
+                table = file.read([header[index] for index in matches.values()])
+            return Cells(origin, table.rename_columns(list(matches)), header)
+        if path.suffix == ".arrow":
+            return Cells.of(pa.ipc.open_stream(pa.memory_map(origin)).read_all(), wanted, origin)
+        with pa.input_stream(path) as stream:
+            return from_csv(stream.read_buffer(), wanted, origin)
     except (pa.ArrowException, OSError, UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f"Cannot read {path}: {error}. Save it again as Parquet or as UTF-8 CSV.") from None
+        raise InputError(f"Cannot read {origin}: {error}. Save it again as Parquet or as UTF-8 CSV.") from None
 
 
-def from_arrow(table: pa.Table, wanted: Sequence[str], origin: str) -> Cells:
-    matches = match_names(table.column_names, wanted, origin)
-    return Cells(origin, table.select(list(matches.values())).rename_columns(list(matches)), table.column_names)
-
-
-def match_names(header: Sequence[str], wanted: Sequence[str], origin: str) -> dict[str, int]:
-    """Where each wanted column is. Letter case and outer spaces matter only if they tell two columns apart."""
-    matches: dict[str, int] = {}
-    for name in wanted:
-        found = [index for index, cell in enumerate(header) if cell == name] or [
-            index for index, cell in enumerate(header) if _plain(cell) == _plain(name)
-        ]
-        if len(found) > 1:
-            raise InputError(f"{origin} has {len(found)} columns named {name!r}. Rename or remove all but one.")
-        if found and found[0] in matches.values() and name not in matches:
-            raise InputError(f"{origin}: column {header[found[0]]!r} is given two roles. Name it once.")
-        if found:
-            matches[name] = found[0]
-    return matches
-
-
-def _plain(name: str) -> str:
-    return name.strip().casefold()
+def _with_partitions(cells: Cells, values: dict[str, str], wanted: Sequence[str]) -> Cells:
+    columns, texts = cells.columns, list(values.values())
+    for name, index in match_names(list(values), wanted, cells.origin).items():
+        if name not in cells:
+            columns = columns.append_column(name, pa.repeat(texts[index], columns.num_rows))
+    return replace(cells, columns=columns, header=[*cells.header, *values])
 
 
 def _from_frame(frame: pd.DataFrame, wanted: Sequence[str], origin: str) -> Cells:
@@ -96,39 +96,3 @@ def _from_frame(frame: pd.DataFrame, wanted: Sequence[str], origin: str) -> Cell
         except (pa.ArrowException, TypeError):  # mixed types are judged as text, like a CSV's cells
             columns[name] = pa.array(column.astype("string"))
     return Cells(origin, pa.table(columns), header)
-
-
-def _from_csv(path: Path, wanted: Sequence[str]) -> Cells:
-    with pa.input_stream(path) as stream:
-        content = stream.read_buffer()
-    lines = content[: 1 << 20].to_pybytes().splitlines(keepends=True)[:HEADER_LINES]
-    candidates = [
-        (number, separator, next(csv.reader([line.decode("utf-8-sig")], delimiter=separator, skipinitialspace=True)))
-        for number, line in enumerate(lines)
-        for separator in SEPARATORS
-        if line.strip()
-    ]
-    if not candidates:
-        raise InputError(f"{path} is empty. Export it again.")
-    names = {_plain(name) for name in wanted}
-    # The header is the first line that names the most wanted columns; what stands above it is a title.
-    number, separator, header = max(candidates, key=lambda line: (len(names & {*map(_plain, line[2])}), len(line[2])))
-    matches = match_names(header, wanted, str(path))
-    body = content[sum(map(len, lines[: number + 1])) :]
-    if not matches or not body.size:
-        return Cells(str(path), pa.table({name: pa.array([], pa.string()) for name in matches}), header)
-
-    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.replace(separator, "").strip() else "skip"
-
-    table = pyarrow.csv.read_csv(
-        body,
-        pyarrow.csv.ReadOptions(column_names=[str(index) for index in range(len(header))]),
-        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
-        pyarrow.csv.ConvertOptions(
-            include_columns=[str(index) for index in matches.values()],
-            column_types={str(index): pa.string() for index in matches.values()},
-        ),
-    )
-    columns = {name: pc.utf8_trim_whitespace(column) for name, column in zip(matches, table.columns, strict=True)}
-    return Cells(str(path), pa.table(columns), header, separator)

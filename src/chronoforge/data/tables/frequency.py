@@ -1,33 +1,36 @@
 """Finding each series' frequency from its times. One too short or sparse to tell borrows the table's."""
 
 from collections import Counter
-from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
-from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Runs
-from chronoforge.data.tables.timeline import (
+from chronoforge.data.tables.grid import (
     BUSINESS_DAY,
     DAY,
+    DAYS_OF_MONTH,
     FIRST_WEEKDAY,
     FIXED,
     LAST_DAY,
     LAST_WEEKDAY,
     MONTH,
-    Clock,
     Frequency,
-    Timeline,
+    Grid,
     day_in_month,
-    is_weekend,
+    months_of,
     ordinals,
     parse_frequency,
 )
-from chronoforge.errors import InputError, listing, notice
+from chronoforge.data.tables.rows import Rows
+from chronoforge.data.tables.timeline import Clock, Timeline
+from chronoforge.errors import InputError, listing
 
 ENOUGH_GAPS = 4
 SHORTEST_MONTH = 25 * DAY  # business month ends can lie this close
+SHORTEST_PART = 8 * DAY  # of a month, from 21 February
 _NO_GAP = np.iinfo(np.int64).max
+_DECLARE = "Declare it with --freq (a source's `freq`)"
 
 
 class _Spacing:
@@ -35,61 +38,121 @@ class _Spacing:
 
     def __init__(self, counted: np.ndarray, runs: Runs) -> None:
         self.gaps = runs.gaps(counted)
-        self.step = runs.reduce(np.gcd, self.gaps)  # 0 for a single row
-        self.adjacent = runs.count(self.gaps == runs.spread(self.step)) * (self.step > 0)
+        self.smallest = runs.reduce(np.minimum, np.where(self.gaps > 0, self.gaps, _NO_GAP))
+        self.step = np.where(runs.counts > 1, self.smallest, 0)
+        self.adjacent = runs.count(self.gaps == runs.spread(self.smallest))
+        if (self.adjacent < runs.counts - 1).any():
+            self.step = runs.reduce(np.gcd, self.gaps)  # 0 for a single row
+            self.adjacent *= self.step == self.smallest
 
 
-def infer_timeline(
-    ticks: np.ndarray, runs: Runs, clock: Clock, spec: TableSpec, name: Callable[[int], str], origin: str
-) -> Timeline:
-    """`ticks` are sorted within each series, without repeats. `name` describes a series in messages."""
-    fixed, freq = _Spacing(ticks, runs), spec.freq
-    smallest = runs.reduce(np.minimum, np.where(fixed.gaps > 0, fixed.gaps, _NO_GAP))
-    coarse = (smallest >= SHORTEST_MONTH) & (not clock.is_steps)
-    month_step, month_adjacent, day, same_day = _months(ticks, runs, coarse)
+class _Evidence:
+    """The frequency that each series shows by itself. All arrays are (series,)."""
 
-    if freq is None:
-        # Where absent rows are zeros, so are weekends.
-        weekdays = (fixed.step % DAY == 0) & (not clock.is_steps and spec.absent != "zero")
-        if weekdays.any():
-            weekdays &= runs.count(is_weekend(ticks)) == 0
-        daily = (fixed.step == DAY) & (not clock.is_steps)
-        monthly = (month_step > 0) & ((same_day > 0) | (fixed.step < smallest) | (fixed.step < 28 * DAY))
-        business = weekdays & daily & (runs.counts >= 10) & (2 * fixed.adjacent >= runs.counts)
-        unit = np.select([monthly, business], [MONTH, BUSINESS_DAY], FIXED)
-        step = np.select([monthly, business], [month_step, 1], fixed.step)
-        adjacent = np.where(monthly, month_adjacent, fixed.adjacent)
-        sure = (adjacent >= ENOUGH_GAPS) & ((2 * adjacent >= runs.counts - 1) | daily) & (business | ~daily | ~weekdays)
+    def __init__(self, ticks: np.ndarray, runs: Runs, clock: Clock) -> None:
+        self.ticks, self.runs = ticks, runs
+        fixed = _Spacing(ticks, runs)
+        self.fixed_step, self.coarse = fixed.step, (fixed.smallest >= SHORTEST_MONTH) & (not clock.is_steps)
+        self.month_step, month_adjacent, self.day, same_day = _months(ticks, runs, self.coarse)
+        uneven = fixed.step < fixed.smallest
+        monthly = (self.month_step > 0) & ((same_day > 0) | uneven | (fixed.step < 28 * DAY))
+        self.unit, self.step = np.where(monthly, MONTH, FIXED), np.where(monthly, self.month_step, fixed.step)
+        self.adjacent = np.where(monthly, month_adjacent, fixed.adjacent)
+        for series in np.flatnonzero(uneven & ~self.coarse & (fixed.smallest >= SHORTEST_PART) & (not clock.is_steps)):
+            if found := _days_of_month(self.own(series)):
+                (self.unit[series], self.step[series]), self.adjacent[series] = found, runs.counts[series] - 1
+        daily = (self.unit == FIXED) & (self.step == DAY) & (not clock.is_steps)
+        self.sure = (self.adjacent >= ENOUGH_GAPS) & ((2 * self.adjacent >= runs.counts - 1) | daily)
 
-        common = _table_frequency(unit, step, sure, adjacent, clock)
+    def own(self, series: int | np.integer) -> np.ndarray:
+        return self.ticks[self.runs.first[series] : self.runs.last[series] + 1]
+
+    def shown(self, series: np.ndarray) -> list[Frequency]:
+        return list(map(Frequency, self.unit[series].tolist(), self.step[series].tolist()))
+
+    def fits(self, frequency: Frequency) -> np.ndarray:
+        if frequency.unit == DAYS_OF_MONTH:
+            return self.runs.count(~_on_days(self.ticks, frequency)) == 0
+        if frequency.unit == MONTH:
+            one_a_month = (self.month_step > 0) | (self.runs.counts == 1)
+            return self.coarse & one_a_month & (self.month_step % frequency.step == 0)
+        return self.fixed_step % frequency.step == 0
+
+
+def infer_timeline(rows: Rows) -> tuple[Timeline, np.ndarray]:
+    """Grids without closed times, and the series whose frequency only closed times could explain."""
+    found, clock = _Evidence(rows.ticks, rows.runs, rows.clock), rows.clock
+    unit, step, doubtful = found.unit, found.step, np.zeros(len(rows.ids), bool)
+    if rows.spec.freq:
+        unit[:], step[:] = _declared(rows)
+    elif rows.bin:
+        unit[:], step[:] = _binned_frequency(rows, rows.bin)
+    elif rows.spec.absent == "zero":
+        unit[:], step[:] = _one_frequency(found, rows)
+    else:
+        sure = found.sure
+        common = Counter(found.shown(sure)).most_common(1)[0][0] if sure.any() else _finest(found, clock)
         if common:
-            fits = {FIXED: fixed.step % common.step == 0, BUSINESS_DAY: weekdays}
-            fits[MONTH] = coarse & ((month_step > 0) | (runs.counts == 1)) & (month_step % common.step == 0)
-            borrows = ~sure & fits[common.unit]
+            borrows = ~sure & found.fits(common)
             unit[borrows], step[borrows] = common
             # A borrowed frequency settles a series only if it came from one that was sure.
-            sure |= borrows & (sure.any() | (adjacent == 0))
-        for series in np.flatnonzero(~sure).tolist():
-            own = ticks[runs.first[series] : runs.last[series] + 1]
-            _refuse_irregular(own, unit[series], step[series], adjacent[series], clock, f"{origin}: {name(series)}")
-        _mention_mixed(unit, step, clock, name)
-    else:
-        declared = parse_frequency(freq)
-        if declared is None or (freq.strip().isdigit() != clock.is_steps):
-            usable = (
-                "a whole number, as the times are step numbers" if clock.is_steps else "15min, h, D, B, W, MS or QS"
+            sure = sure | borrows & (sure.any() | (found.adjacent == 0))
+        if not step.all():
+            raise InputError(
+                f"{rows.origin}: {rows.name(int(step.argmin()))} has one row, and no frequency. {_DECLARE}."
             )
-            raise InputError(f"{origin}: cannot use the frequency {freq!r}. Use, for example, {usable}.")
-        unit, step = np.full(len(day), declared.unit), np.full(len(day), declared.step)
+        doubtful = ~sure
 
-    first, last = ordinals(ticks[runs.first], unit), ticks[runs.last]
     # Under a declared frequency times may wobble, and the future follows on from the last one.
-    first = np.where(unit == FIXED, last - (last - first + step // 2) // step * step, first)
-    return Timeline(clock, unit, step, first, np.where(coarse, day, _day_numbers(last)), last % DAY)
+    last, in_months = rows.ticks[rows.runs.last], unit >= MONTH
+    day = np.where(found.coarse, found.day, _day_numbers(last)) * (unit == MONTH)
+    keys = np.column_stack([unit, step, ordinals(last, unit) % step * (unit != DAYS_OF_MONTH), day, last % DAY])
+    keys[:, -1] *= in_months | (unit == BUSINESS_DAY)
+    distinct, grid = (keys[:1], 0 * unit) if (keys == keys[0]).all() else np.unique(keys, axis=0, return_inverse=True)
+    grids = [Grid.of(Frequency(*key[:2]), *key[2:]) for key in distinct.tolist()]
+    return Timeline.of(clock, grids, grid.ravel(), rows.ticks[rows.runs.first]), np.flatnonzero(doubtful)
+
+
+def _declared(rows: Rows) -> Frequency:
+    text, is_steps = str(rows.spec.freq), rows.clock.is_steps
+    declared = parse_frequency(text)
+    if declared is None or text.strip().isdigit() != is_steps or (declared.unit == BUSINESS_DAY and declared.step > 1):
+        usable = "a whole number, as the times are step numbers" if is_steps else "15min, h, D, B, W, SMS, MS or QS"
+        raise InputError(f"{rows.origin}: cannot use the frequency {text!r}. Use, for example, {usable}.")
+    return declared
+
+
+def _finest(found: _Evidence, clock: Clock) -> Frequency | None:
+    return min(found.shown(found.adjacent > 0), default=Frequency(FIXED, 1) if clock.is_steps else None)
+
+
+def _of_all_times(rows: Rows) -> _Evidence:
+    times = np.sort(pd.unique(rows.ticks))
+    return _Evidence(times, Runs(np.array([len(times)])), rows.clock)
+
+
+def _binned_frequency(rows: Rows, step: int) -> Frequency:
+    """That of the bins, unless the lines keep to a coarser one, such as Mondays at eight."""
+    found = _of_all_times(rows)
+    return found.shown(found.sure)[0] if step == DAY and found.sure[0] else Frequency(FIXED, step)
+
+
+def _one_frequency(found: _Evidence, rows: Rows) -> Frequency:
+    """Where zeros are left out, a series' spacing shows how often it sells; the table as a whole shows the steps."""
+    finest = min(found.shown(found.sure), default=None)
+    if finest and found.fits(finest).all():
+        return finest
+    found = _of_all_times(rows)
+    if not found.step[0] and not rows.clock.is_steps:
+        raise InputError(f"{rows.origin} has one row for each series, all at one time, and no frequency. {_DECLARE}.")
+    frequency = Frequency(int(found.unit[0]), max(int(found.step[0]), 1))
+    if not found.sure[0] and found.step[0]:
+        refuse_irregular(found.ticks, frequency, rows.clock, rows.origin)
+    return frequency
 
 
 def _day_numbers(ticks: np.ndarray) -> np.ndarray:
-    return ticks // DAY - day_in_month(ordinals(ticks, MONTH), 1) + 1
+    return ticks // DAY - day_in_month(months_of(ticks), 1) + 1
 
 
 def _months(ticks: np.ndarray, runs: Runs, coarse: np.ndarray) -> np.ndarray:
@@ -97,7 +160,7 @@ def _months(ticks: np.ndarray, runs: Runs, coarse: np.ndarray) -> np.ndarray:
     found = np.zeros((4, len(coarse)), np.int64)
     if coarse.any():
         ticks, runs = ticks[runs.spread(coarse)], Runs(runs.counts[coarse])
-        months, numbers = ordinals(ticks, MONTH), _day_numbers(ticks)
+        months, numbers = months_of(ticks), _day_numbers(ticks)
         spacing = _Spacing(months, runs)
         one_a_month = runs.count(spacing.gaps > 0) == runs.counts - 1
         choices: list = [LAST_DAY, runs.reduce(np.maximum, numbers), FIRST_WEEKDAY, LAST_WEEKDAY]
@@ -110,19 +173,23 @@ def _months(ticks: np.ndarray, runs: Runs, coarse: np.ndarray) -> np.ndarray:
     return found
 
 
-def _table_frequency(
-    unit: np.ndarray, step: np.ndarray, sure: np.ndarray, adjacent: np.ndarray, clock: Clock
-) -> Frequency | None:
-    """The commonest among the series that are sure, or else the finest that any series shows."""
-    if sure.any():
-        return Counter(map(Frequency, unit[sure].tolist(), step[sure].tolist())).most_common(1)[0][0]
-    shown = map(Frequency, unit[adjacent > 0].tolist(), step[adjacent > 0].tolist())
-    return min(shown, default=Frequency(FIXED, 1) if clock.is_steps else None)
+def _days_of_month(ticks: np.ndarray) -> Frequency | None:
+    """Two or three days that return in every month, such as the 1st and the 15th."""
+    numbers, month_ends = _day_numbers(ticks), _day_numbers(ticks + DAY) == 1
+    days = set(numbers[~month_ends].tolist())
+    if not days or not _on_days(ticks, Frequency.on_days(*days)).all():
+        days.add(LAST_DAY)
+    return Frequency.on_days(*days) if 2 <= len(days) <= 3 and len(ticks) > 2 * len(days) else None
 
 
-def _refuse_irregular(ticks: np.ndarray, unit: int, step: int, adjacent: int, clock: Clock, where: str) -> None:
-    if len(ticks) == 1:
-        raise InputError(f"{where} has one row, which shows no frequency. Declare it with --freq (a source's `freq`).")
+def _on_days(ticks: np.ndarray, frequency: Frequency) -> np.ndarray:
+    return np.any([day_in_month(months_of(ticks), day) == ticks // DAY for day in frequency.days], axis=0)
+
+
+def refuse_irregular(ticks: np.ndarray, frequency: Frequency, clock: Clock, where: str) -> None:
+    unit, step = frequency
+    if unit == DAYS_OF_MONTH or len(ticks) == 1:
+        return
     counted = ordinals(ticks, unit)
     gaps = np.diff(counted)
     usual = int(np.sort(gaps)[len(gaps) // 2])
@@ -135,15 +202,9 @@ def _refuse_irregular(ticks: np.ndarray, unit: int, step: int, adjacent: int, cl
         )
     # Dates scattered at random are a slow seller's; nearly even ones follow a calendar that we do not know.
     scattered = unit == FIXED and step == DAY and (np.abs(gaps - usual) <= usual / 4).mean() < 0.7
-    if not (adjacent or scattered) or (step < DAY and unit == FIXED and not clock.is_steps and usual > 10 * step):
+    too_fine = step < DAY and unit == FIXED and not clock.is_steps and usual > 10 * step
+    if too_fine or not (scattered or (gaps == step).any()):
         raise InputError(
             f"{where} has unevenly spaced times ({listing([clock.show(tick) for tick in ticks[:4]])}), which show no "
-            "frequency. Declare it with --freq (a source's `freq`), or put the rows on a regular grid."
+            f"frequency. {_DECLARE}. If each row is a sale, give --repeats sum --resample D --aggregate sum."
         )
-
-
-def _mention_mixed(unit: np.ndarray, step: np.ndarray, clock: Clock, name: Callable[[int], str]) -> None:
-    firsts = np.unique(np.stack([unit, step], axis=1), axis=0, return_index=True)[1]
-    if len(firsts) > 1:
-        found = [f"{name(i)} every {Frequency(unit[i], step[i]).describe(clock.is_steps)}" for i in firsts[:4]]
-        notice(f"the series differ in frequency ({'; '.join(found)}), and each keeps its own. --freq sets one for all.")

@@ -1,65 +1,45 @@
-"""The future of known covariates: from a second table, or from the last rows of the first."""
+"""A plan: the future of the known covariates, from a second table."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from chronoforge.data.panel import Column, Panel, Runs
-from chronoforge.data.tables.dates import Times, as_times
-from chronoforge.data.tables.files import Cells, TableInput, read_cells
-from chronoforge.data.tables.rows import first_conflict, read_keys, read_values, sort_rows, without_empty_rows
+from chronoforge.data.panel import Column, Runs
+from chronoforge.data.tables.cells import Cells, plain
+from chronoforge.data.tables.dates import Times, read_times
+from chronoforge.data.tables.files import TableInput, read_cells
+from chronoforge.data.tables.keys import names_of, read_keys
+from chronoforge.data.tables.numbers import read_values
+from chronoforge.data.tables.repeats import first_conflict, sort_rows
 from chronoforge.data.tables.table import Table
-from chronoforge.errors import InputError
+from chronoforge.errors import InputError, listing, notice
 
 
-def origins_before_last_rows(table: Table, horizon: int) -> np.ndarray:
-    """Where forecasts start if each series' last `horizon` steps are its future."""
-    panel, origins = table.panel, table.panel.lengths - horizon
-    targets = panel.cut(np.arange(len(origins)), origins, 0, horizon, panel.with_role("target"))
-    unfit = ~np.isnan(targets).all(axis=(1, 2)) | (origins < 0)
-    if unfit.any():
-        raise InputError(
-            f"{table.origin}: the future of the known columns ({', '.join(table.spec.known)}) is missing for "
-            f"{table.names(np.flatnonzero(unfit))}. Give it with --future FILE, or end each series with "
-            f"{horizon} rows whose targets are empty. To forecast without them, pass --known ''."
-        )
-    return origins
-
-
-def with_future(table: Table, future: TableInput, needed: np.ndarray) -> Table:
-    """Lengthen each series by its `needed` steps, filled from `future`, whose other rows are ignored."""
+def with_plan(table: Table, origins: np.ndarray, future: TableInput, like: Times) -> tuple[Table, np.ndarray, str]:
+    """Fill the steps from each origin on. Also gives how many were found for each series, and the plan's name."""
     spec, panel = table.spec, table.panel
-    cells = read_cells(future, [*(spec.id or []), spec.time, *spec.known], "the future table")
-    cells = without_empty_rows(cells, spec.time)
-    known = [(index, panel.columns[index]) for index in panel.with_role("known")]
-    categories = dict(table.categories)
-    values = [_future_values(cells, column, table, categories) for _, column in known]
+    cells = read_cells(future, [*table.ids.columns, *spec.time_names, *spec.known], "the future table")
+    cells = cells.without_empty_rows(spec.time_names[0])
+    known, categories = panel.with_role("known"), dict(table.categories)
+    values = [_future_values(cells, panel.columns[index], table, categories) for index in known]
+    times = read_times(cells, spec, like)
+    ticks = _ticks(times, table, cells.origin)[times.codes]
 
-    times = as_times(cells.columns[spec.time], f"{cells.origin}: column {spec.time!r}", spec.date_format, table.times)
-    rows, series = _match_series(cells, table)
-    steps, on_grid = table.timeline.steps(series, _ticks(times, table, cells.origin)[times.codes[rows]])
-    ahead = steps - panel.lengths[series]
-    wanted = on_grid & (ahead >= 0) & (ahead < needed[series])
-    rows, series, steps, ahead = rows[wanted], series[wanted], steps[wanted], ahead[wanted]
-
-    order, repeats = sort_rows(series, ahead)
+    rows, series = _match_series(cells, table, ticks, origins)
+    steps, on_grid = table.timeline.steps(series, ticks[rows])
+    wanted = on_grid & (steps >= origins[series]) & (steps < panel.lengths[series])
+    rows, series, steps = rows[wanted], series[wanted], steps[wanted]
+    order, repeats = sort_rows(series, steps)
     if (row := first_conflict([numbers[rows] for numbers in values], order, repeats)) is not None:
+        lacking = [name for name in table.ids.columns if name not in cells]
+        remedy = f"Keep one, or add the id column {lacking[0]!r}." if lacking else "Keep one."
         when = table.show(series[row], steps[row])
-        raise InputError(f"{cells.origin}: {table.name(series[row])} has different rows for {when}. Keep one.")
-    given = np.bincount(np.delete(series[order], repeats), minlength=len(needed))
-    if (given < needed).any():
-        short = int((given < needed).argmax())
-        first, last = (table.show(short, panel.lengths[short] + step) for step in (0, needed[short] - 1))
-        raise InputError(
-            f"{cells.origin}: for {table.name(short)}, {given[short]} future rows were given and {needed[short]} are "
-            f"needed, from {first} to {last}. Add the rest, or shorten --horizon."
-        )
-
-    longer = _lengthened(panel, needed)
-    for (index, _), numbers in zip(known, values, strict=True):
-        longer.values[longer.address(series, index, steps)] = numbers[rows]
-    return replace(table, panel=longer, categories=categories)
+        raise InputError(f"{cells.origin}: {table.name(series[row])} has different rows for {when}. {remedy}")
+    for index, numbers in zip(known, values, strict=True):
+        panel.values[panel.address(series, index, steps)] = numbers[rows]
+    found = np.bincount(np.delete(series[order], repeats), minlength=len(origins))
+    return replace(table, categories=categories), found, cells.origin
 
 
 def _future_values(cells: Cells, column: Column, table: Table, categories: dict[str, list[str]]) -> np.ndarray:
@@ -69,37 +49,44 @@ def _future_values(cells: Cells, column: Column, table: Table, categories: dict[
     if labels is None:
         return numbers
     if not column.categorical:
-        raise InputError(f"{cells.origin}: column {column.name!r} holds {labels[-1]!r}, but its history is numbers.")
-    categories[column.name] = list(dict.fromkeys([*categories[column.name], *labels]))
-    return pd.Index(categories[column.name]).get_indexer(labels)[numbers.astype(np.int64)].astype(np.float64)
+        raise InputError(f"{cells.where(column.name)} holds {labels[-1]!r}, but its history is numbers.")
+    codes = {plain(label): code for code, label in enumerate(categories[column.name])}
+    categories[column.name] = [*categories[column.name], *(label for label in labels if plain(label) not in codes)]
+    return np.array([codes.setdefault(plain(label), len(codes)) for label in labels], float)[numbers.astype(np.int64)]
 
 
-def _match_series(cells: Cells, table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that belong to a series of the history, and that series."""
-    if table.ids.columns.empty:
-        return np.arange(cells.columns.num_rows), np.zeros(cells.columns.num_rows, np.int64)
-    keys = read_keys(cells, list(table.ids.columns), "that it has the id columns of the history")
-    # As text, since one file may be CSV and the other Parquet.
-    ours, theirs = (pd.MultiIndex.from_frame(ids.convert_dtypes().astype(str)) for ids in (table.ids, keys.values))
-    series = ours.get_indexer(theirs)[keys.codes]
-    return np.flatnonzero(series >= 0), series[series >= 0]
+def _match_series(cells: Cells, table: Table, ticks: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of a row and a series that it holds for. Where an id column is left out, it holds for all of its values."""
+    names = [name for name in table.ids.columns if name in cells]
+    keys, ours = read_keys(cells, names, "that it has the id columns of the history"), np.zeros(len(origins), np.int64)
+    if lacking := [name for name in table.ids.columns if name not in cells and table.ids[name].nunique() > 1]:
+        notice(f"{cells.origin} has no column {listing(lacking)}, so its rows hold for all values of that.")
+    if names:
+        # As text, since one file may be CSV and the other Parquet.
+        planned, series = (
+            pd.MultiIndex.from_frame(ids[names].convert_dtypes().astype(str)) for ids in (keys.values, table.ids)
+        )
+        ours = planned.get_indexer(series)
+        if (ours >= 0).any() and len(new := np.setdiff1d(np.arange(len(planned)), ours)):
+            notice(f"{names_of(keys.values, new)} of {cells.origin} has no history, and so gets no forecast.")
+
+    # A plan that covers years is shared out only where it meets a horizon.
+    everyone = table.timeline.series
+    start, stop = table.timeline.earliest(everyone, origins), table.timeline.earliest(everyone, table.panel.lengths)
+    times, rank = np.unique(ticks, return_inverse=True)
+    order = np.argsort(places := keys.codes * len(times) + rank, kind="stable")
+    first, last = (
+        np.searchsorted(places[order], ours * len(times) + np.searchsorted(times, edge)) for edge in (start, stop)
+    )
+    owner, within = Runs(np.where(ours >= 0, last - first, 0)).rows()
+    return order[first[owner] + within], owner
 
 
 def _ticks(times: Times, table: Table, origin: str) -> np.ndarray:
     clock = table.timeline.clock
     if times.is_steps != clock.is_steps or (clock.in_utc and times.utc is None):
         like = "step numbers" if clock.is_steps else "times with a UTC offset" if clock.in_utc else "dates"
-        raise InputError(f"{origin}: column {table.spec.time!r} must hold {like}, as the history does.")
+        raise InputError(f"{origin}: column {table.spec.time_names[0]!r} must hold {like}, as the history does.")
     if times.utc is None or not (clock.in_utc or clock.zone):
         return times.wall
     return times.utc if clock.in_utc else replace(clock, in_utc=True).wall(times.utc)
-
-
-def _lengthened(panel: Panel, extra: np.ndarray) -> Panel:
-    count = len(panel.columns)
-    longer = replace(
-        panel, lengths=panel.lengths + extra, values=np.full((panel.lengths + extra).sum() * count, np.nan)
-    )
-    stretches = Runs(np.column_stack([panel.lengths, extra]).repeat(count, axis=0).ravel())
-    longer.values[stretches.spread(np.tile([True, False], count * len(extra)))] = panel.values
-    return longer

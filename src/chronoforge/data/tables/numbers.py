@@ -7,7 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chronoforge.errors import InputError
+from chronoforge.config.tables import TableSpec
+from chronoforge.data.tables.cells import Cells, is_text, plain
+from chronoforge.errors import InputError, notice
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"]
 _FLAGS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
@@ -16,10 +18,6 @@ _FLAGS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 class Values(NamedTuple):
     numbers: np.ndarray  # float64; codes into `categories` if there are any
     categories: list[str] | None = None
-
-
-def is_text(column: pa.ChunkedArray) -> bool:
-    return any(test(column.type) for test in (pa.types.is_string, pa.types.is_large_string, pa.types.is_string_view))
 
 
 def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
@@ -38,12 +36,26 @@ def distinct_texts(column: pa.ChunkedArray) -> tuple[np.ndarray, pd.Series]:
 def as_categories(column: pa.ChunkedArray) -> Values:
     """An empty cell is a category of its own: it is how people write "no event"."""
     codes, texts = distinct_texts(column)
-    renumbered, categories = pd.factorize(texts, sort=True)
-    return Values(renumbered[codes].astype(np.float64), list(categories))
+    renumbered = pd.factorize(np.array([plain(text) for text in texts.tolist()], object), sort=True)[0]
+    spellings = texts.iloc[np.unique(renumbered, return_index=True)[1]]
+    return Values(renumbered[codes].astype(np.float64), list(spellings))
 
 
-def as_values(column: pa.ChunkedArray, where: str, decimal: str | None, separator: str, covariate: bool) -> Values:
+def read_values(cells: Cells, name: str, spec: TableSpec, remedy: str, categorical: bool = False) -> Values:
+    column = cells.require(name, remedy)
+    if categorical or name in spec.categorical:
+        return as_categories(column)
+    values = _as_values(cells, name, spec.decimal, covariate=name not in spec.target_names)
+    infinite = np.isinf(values.numbers)
+    if infinite.any():
+        notice(f"{cells.where(name)} holds {infinite.sum():,} infinite value(s), which count as missing.")
+        return Values(np.where(infinite, np.nan, values.numbers))
+    return values
+
+
+def _as_values(cells: Cells, name: str, decimal: str | None, covariate: bool) -> Values:
     """Numbers; or categories, if the column is a covariate and holds no number at all."""
+    column, where, separator = cells.columns[name], cells.where(name), cells.separator
     if pa.types.is_dictionary(column.type) and covariate:
         return as_categories(column)
     if pa.types.is_temporal(column.type) or pa.types.is_nested(column.type):
@@ -57,26 +69,26 @@ def as_values(column: pa.ChunkedArray, where: str, decimal: str | None, separato
             pass
 
     codes, texts = distinct_texts(column)
-    plain = texts.str.lower().str.replace("\N{MINUS SIGN}", "-")
-    plain = plain.str.replace("(\\d)[ \u00a0\u202f'](\\d{3})", r"\1\2", regex=True)
-    present = ~plain.isin(MISSING).to_numpy()
-    if covariate and plain[present].isin(_FLAGS).all():
-        plain = plain.replace(_FLAGS)
-    readings = {mark: _read(plain, mark) for mark in decimal or ".,"}
+    bare = texts.str.lower().str.replace("\N{MINUS SIGN}", "-")
+    bare = bare.str.replace("(\\d)[ \u00a0\u202f'](\\d{3})", r"\1\2", regex=True)
+    present = ~bare.isin(MISSING).to_numpy()
+    if covariate and bare[present].isin(_FLAGS).all():
+        bare = bare.replace(_FLAGS)
+    readings = {mark: _read(bare, mark) for mark in decimal or ".,"}
     unread = {mark: present & np.isnan(numbers) for mark, numbers in readings.items()}
     best = min(unread, key=lambda mark: unread[mark].sum())
-    if covariate and present.any() and unread[best][present].all() and not _decorated(plain[present]):
+    if covariate and present.any() and unread[best][present].all() and not _decorated(bare[present]):
         return as_categories(column)
     if unread[best].any():
         row = int(unread[best][codes].argmax())
         remedy = ", or, if the column holds labels, name it in --categorical" if covariate else ""
         raise InputError(
-            f"{where} holds {texts[codes[row]]!r} in data row {row + 1}, which is not a number. "
+            f"{where} holds {texts[codes[row]]!r} in {cells.row(row)}, which is not a number. "
             f"Correct or empty that cell{remedy}."
         )
     if len(readings) == 2 and not unread["."].any() and not unread[","].any():
         differs = present & (readings["."] != readings[","])
-        if differs.any() and (separator == ";" or plain.str.contains(",").any()):
+        if differs.any() and (separator == ";" or bare.str.contains(",").any()):
             raise InputError(
                 f"{where}: {texts[differs.argmax()]!r} could have a decimal mark or a thousands mark. "
                 "Say which sign is the decimal one with --decimal (a source's `decimal`)."

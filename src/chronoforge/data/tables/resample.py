@@ -1,24 +1,19 @@
-"""Aggregating a table to a coarser calendar. Only a period that is observed in full gets a value."""
+"""Aggregating a table to a coarser calendar. Only a period whose open steps are all observed gets a value."""
 
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from chronoforge.data.panel import Runs
+from chronoforge.data.tables.grid import DAY, FIXED, LAST_DAY, MONTH, Frequency, Grid, parse_frequency
+from chronoforge.data.tables.repeats import combined
+from chronoforge.data.tables.rows import Rows
 from chronoforge.data.tables.table import Table, blank_panel
-from chronoforge.data.tables.timeline import (
-    BUSINESS_DAY,
-    DAY,
-    FIXED,
-    LAST_DAY,
-    MONTH,
-    Frequency,
-    Timeline,
-    ordinals,
-    parse_frequency,
-)
+from chronoforge.data.tables.timeline import Timeline
 from chronoforge.errors import InputError
 
+DORMANT_WEEKS = 8  # a time of the week that stays empty this long, in a series that goes on, is closed for now
 _WEEKDAYS = ["THU", "FRI", "SAT", "SUN", "MON", "TUE", "WED"]  # from 1 January 1970
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 
@@ -29,13 +24,13 @@ class Periods:
     As in pandas, weeks end on Sunday unless told (`W-SAT`) and carry their last date, and so do ME, QE and YE.
     """
 
-    def __init__(self, table: Table, freq: str) -> None:
-        self.table, timeline = table, table.timeline
+    def __init__(self, rows: Rows, timeline: Timeline) -> None:
+        self.fine, freq, is_steps = timeline, str(rows.spec.resample), timeline.clock.is_steps
         wanted = parse_frequency(freq)
-        if wanted is None or wanted.unit == BUSINESS_DAY or freq.strip().isdigit() != timeline.clock.is_steps:
-            example = "a number of steps" if timeline.clock.is_steps else "h, D, W, W-SAT, MS, QS or YS"
+        if wanted is None or wanted.unit not in (FIXED, MONTH) or freq.strip().isdigit() != is_steps:
+            example = "a number of steps" if is_steps else "h, D, W, W-SAT, MS, QS or YS"
             raise InputError(f"Cannot --resample to {freq!r}. Use, for example, {example}.")
-        _refuse_unless_nested(table, wanted, freq)
+        _refuse_unless_nested(rows, timeline, wanted)
         alias, _, anchor = freq.strip().upper().lstrip("0123456789 ").partition("-")
         weekly, from_start = alias.startswith("W"), alias.endswith("S") or len(alias) > 3
         if anchor and anchor not in (_WEEKDAYS if weekly else _MONTHS if wanted.unit == MONTH else []):
@@ -44,77 +39,99 @@ class Periods:
             phase = (_WEEKDAYS.index(anchor or "SUN") + 1) * DAY
         else:
             phase = _MONTHS.index(anchor) + (not from_start) if anchor else 0
+        plain = label = Grid.of(wanted, phase % wanted.step, 1, 0)
+        if weekly:
+            label = replace(plain, phase=(plain.phase - DAY) % wanted.step)
+        elif wanted.unit == MONTH and not from_start:
+            label = replace(plain, phase=(plain.phase - 1) % wanted.step, days=(LAST_DAY,))
 
         # Days follow the local clock; shorter periods follow the table's own.
         self.local = timeline.clock.in_utc and (wanted.unit == MONTH or wanted.step >= DAY)
         clock = replace(timeline.clock, in_utc=timeline.clock.in_utc and not self.local)
-        self.series = np.arange(len(table.ids))
-        self.wanted, self.phase = wanted, phase
-        same = np.ones_like(self.series)
-        first = self._period_start(np.zeros_like(same))
-        self.starts = Timeline(clock, wanted.unit * same, wanted.step * same, first, same, 0 * same)
-        self.labels = self.starts
-        if weekly:
-            self.labels = replace(self.starts, first=first + wanted.step - DAY)
-        elif wanted.unit == MONTH and not from_start:
-            self.labels = replace(self.starts, first=first + wanted.step - 1, day=LAST_DAY * same)
+        grids = [plain if self.local else _while_open(plain, grid) for grid in timeline.grids]
+        first = plain.ticks(plain.before(self._times(np.zeros_like(timeline.series)) + 1) - 1)
+        self.starts = self.labels = Timeline.of(clock, grids, timeline.grid, first)
+        if label != plain:
+            self.labels = Timeline(clock, [label], 0 * timeline.grid, label.before(first))
 
     def containing(self, steps: np.ndarray) -> np.ndarray:
         """The period that holds the given step of each series."""
-        return (self._period_start(steps) - self.starts.first) // self.wanted.step
+        return self.starts.steps_before(self.fine.series, self._times(steps) + 1) - 1
+
+    def start(self, series: np.ndarray, periods: np.ndarray) -> np.ndarray:
+        """When each period begins, on the table's own clock."""
+        ticks = self.starts.ticks(series, periods)
+        return self.starts.clock.stamps(ticks).as_unit("us").asi8 if self.local and self.fine.clock.zone else ticks
 
     def first_step(self, series: np.ndarray, periods: np.ndarray) -> np.ndarray:
-        ticks, timeline = self.starts.ticks(series, periods), self.table.timeline
-        if self.local and timeline.clock.zone:
-            ticks = self.starts.clock.stamps(ticks).as_unit("us").asi8
-        return timeline.steps_before(series, ticks)
+        return self.fine.steps_before(series, self.start(series, periods))
 
-    def aggregate(self, table: Table, counts: np.ndarray, how: str) -> Table:
-        """The first `counts` periods of each series. Covariates take their mean, or their commonest label."""
+    def aggregate(self, table: Table, counts: np.ndarray, history: np.ndarray) -> Table:
+        """The first `counts` periods of each series, of whose steps `history` are past."""
         panel = table.panel
         series, periods = Runs(counts).rows()
         start, stop = self.first_step(series, periods), self.first_step(series, periods + 1)
-        whole = (start >= 0) & (stop <= panel.lengths[series]) & (stop > start)
-        series, periods, start, runs = series[whole], periods[whole], start[whole], Runs((stop - start)[whole])
-        period_of_step, within = runs.rows()
+        whole = np.flatnonzero((start >= 0) & (stop <= panel.lengths[series]))
+        period, within = Runs((stop - start)[whole]).rows()
+        period = whole[period]
+        owner, steps = series[period], start[period] + within
+        counted = ~_dormant(table, history)[Runs(panel.lengths).first[owner] + steps]
+        owner, steps, sizes = owner[counted], steps[counted], np.bincount(period[counted], minlength=len(series))
 
         coarse = blank_panel(panel.columns, counts, self.labels, table.families)
-        for index, column in enumerate(panel.columns if whole.any() else []):
-            values = panel.values[panel.address(series, index, start)[period_of_step] + within]
-            totals = runs.reduce(np.add, values)  # NaN if any step is missing
-            if column.categorical:
-                totals = np.where(np.isnan(totals), np.nan, _commonest(np.nan_to_num(values), period_of_step))
-            elif column.role != "target" or how == "mean":
-                totals /= runs.counts
-            coarse.values[coarse.address(series, index, periods)] = totals
+        for index, column in enumerate(panel.columns if len(steps) else []):
+            values = panel.values[panel.address(owner, index, steps)]
+            totals = combined(values, column, Runs(sizes[sizes > 0]), str(table.spec.aggregate))
+            coarse.values[coarse.address(series[sizes > 0], index, periods[sizes > 0])] = totals
         return replace(table, panel=coarse, timeline=self.labels)
 
-    def _period_start(self, steps: np.ndarray) -> np.ndarray:
-        timeline = self.table.timeline
-        ticks = timeline.ticks(self.series, steps)
-        counted = ordinals(timeline.clock.wall(ticks) if self.local else ticks, self.wanted.unit)
-        return counted - (counted - self.phase) % self.wanted.step
+    def _times(self, steps: np.ndarray) -> np.ndarray:
+        ticks = self.fine.ticks(self.fine.series, steps)
+        return self.fine.clock.wall(ticks) if self.local else ticks
 
 
-def _refuse_unless_nested(table: Table, wanted: Frequency, freq: str) -> None:
-    unit, step = table.timeline.unit, table.timeline.step
-    ticks = np.where(unit == BUSINESS_DAY, DAY * step, step)
+def _while_open(coarse: Grid, fine: Grid) -> Grid:
+    """A period in which every step is closed is closed itself."""
+    if not (fine.open and coarse.slots):
+        return coarse
+    open_ = fine.open_by_weekday().reshape(coarse.slots, -1).any(axis=1)
+    return coarse if open_.all() else replace(coarse, open=tuple(np.flatnonzero(open_).tolist()))
+
+
+def _dormant(table: Table, history: np.ndarray) -> np.ndarray:
+    """For every step: True if its time of the week was closed just then, as before a shop began to open on Sundays."""
+    panel, runs, targets = table.panel, Runs(table.panel.lengths), len(table.spec.target_names)
+    dormant = np.zeros(panel.lengths.sum(), bool)
+    weekly = table.timeline.each(lambda grid: len(grid.open) or grid.slots)
+    for series in np.flatnonzero(weekly * (not table.spec.freq and not table.timeline.clock.is_steps)):
+        empty = np.logical_and.reduce(np.isnan(panel.series(series)[:targets]))
+        if empty[: history[series]].sum() >= DORMANT_WEEKS:
+            for stop in dict.fromkeys([len(empty), history[series]]):  # the history is judged by itself
+                dormant[runs.first[series] : runs.first[series] + stop] = _long_empty(empty[:stop], weekly[series])
+    return dormant
+
+
+def _long_empty(empty: np.ndarray, week: int) -> np.ndarray:
+    spare = -len(empty) % week
+    weeks = np.append(empty, np.ones(spare, bool)).reshape(-1, week)
+    found, active = np.zeros_like(weeks), ~weeks.all(axis=1)  # an outage is no closure
+    if active.sum() >= DORMANT_WEEKS:
+        begins = sliding_window_view(weeks[active], DORMANT_WEEKS, axis=0).all(axis=2)
+        padded = np.pad(begins, [(DORMANT_WEEKS - 1,) * 2, (0, 0)])
+        found[active] = sliding_window_view(padded, DORMANT_WEEKS, axis=0).any(axis=2)
+    return found.ravel()[: len(empty)]
+
+
+def _refuse_unless_nested(rows: Rows, timeline: Timeline, wanted: Frequency) -> None:
+    unit, step = timeline.each(lambda grid: (grid.unit, grid.step)).T
     if wanted.unit == FIXED:
-        nested = (unit != MONTH) & (wanted.step % ticks == 0)
+        nested = (unit != MONTH) & (wanted.step % step == 0)
     else:
-        nested = np.where(unit == MONTH, wanted.step % step == 0, DAY % ticks == 0)
+        nested = np.where(unit == MONTH, wanted.step % step == 0, DAY % step == 0)
     if not nested.all():
         series = int(nested.argmin())
-        every = Frequency(unit[series], step[series]).describe(table.timeline.clock.is_steps)
+        every = timeline.grids[timeline.grid[series]].frequency.describe(timeline.clock.is_steps)
         raise InputError(
-            f"Cannot --resample to {freq}: {table.name(series)} has a row every {every}, and those do not add up to "
-            "whole periods. Choose a multiple of that, or use finer data."
+            f"Cannot --resample to {rows.spec.resample}: {rows.name(series)} has a row every {every}, and those do not "
+            "add up to whole periods. Choose a multiple of that, or use finer data."
         )
-
-
-def _commonest(codes: np.ndarray, periods: np.ndarray) -> np.ndarray:
-    """For each period; a tie goes to the label that came first in it."""
-    keys = periods * (int(codes.max()) + 1) + codes.astype(np.int64)
-    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
-    ranked = first[np.lexsort((first, -counts, periods[first]))]
-    return codes[ranked[np.unique(periods[ranked], return_index=True)[1]]]

@@ -1,90 +1,210 @@
-"""A table's rows, parsed: which series, what time, what values."""
+"""A table's rows, parsed and sorted: which series, what time, what values. They lie on no grid yet."""
 
-from collections.abc import Sequence
+import datetime
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.files import Cells
-from chronoforge.data.tables.numbers import Values, as_categories, as_values, distinct, is_text
-from chronoforge.errors import InputError, notice
+from chronoforge.data.panel import Column, Role, Runs, roles_of
+from chronoforge.data.tables.cells import Cells
+from chronoforge.data.tables.dates import Times, end_of, read_times
+from chronoforge.data.tables.grid import DAY, FIXED, HOUR, WEEK, parse_frequency
+from chronoforge.data.tables.keys import Keys, mention_lookalikes, name_of, read_keys
+from chronoforge.data.tables.numbers import read_values
+from chronoforge.data.tables.repeats import combined, first_conflict, sort_rows, stops_in_mid_day, too_many_copies
+from chronoforge.data.tables.timeline import Clock
+from chronoforge.errors import InputError, listing, notice
+
+_OPTIONS: dict[Role, str] = {"target": "--target (a source's `targets`)", "known": "--known", "past": "--past"}
 
 
 @dataclass(frozen=True)
-class Keys:
-    """Each row's index into the distinct values of some columns, which are sorted."""
+class Rows:
+    """One row for each series and time, series after series."""
 
-    codes: np.ndarray
-    values: pd.DataFrame
+    origin: str  # the table's name in messages
+    spec: TableSpec  # with the id columns and `absent` settled
+    columns: list[Column]
+    categories: dict[str, list[str]]
+    clock: Clock
+    times: Times  # how the time column was written
+    ids: pd.DataFrame  # one row for each series, sorted
+    numbers: np.ndarray  # (series,) its place among all series that were read
+    families: np.ndarray  # (series,) equal where the `group_by` values are
+    runs: Runs
+    ticks: np.ndarray
+    values: list[np.ndarray]  # for each column
+    as_of: int | None  # the first tick that is not history, if that is stated
+    bin: int | None  # the step that order lines were gathered to, if they came at any times
+
+    @cached_property
+    def series(self) -> np.ndarray:
+        return self.runs.spread(np.arange(len(self.ids)))
+
+    @property
+    def targets(self) -> list[np.ndarray]:
+        return self.values[: len(self.spec.target_names)]
+
+    def name(self, series: int) -> str:
+        return name_of(self.ids, series)
+
+    def circles(self) -> list[np.ndarray]:
+        """Ways in which series may have something in common, widest first: the table, an id column, a family."""
+        parts = [pd.factorize(column)[0] for _, column in self.ids.items()] if self.ids.shape[1] > 1 else []
+        parts += [self.families] * bool(self.spec.group_by)
+        return sorted([np.zeros(len(self.ids), np.int64), *parts], key=np.max)
+
+    def before(self, ends: np.ndarray | int) -> Self:
+        """Only the rows before each series' end, and only the series that have one."""
+        return self.only(self.ticks < (ends if np.isscalar(ends) else self.runs.spread(np.asarray(ends))))
+
+    def only(self, kept: np.ndarray) -> Self:
+        if kept.all():
+            return self
+        counts = self.runs.count(kept)
+        left = counts > 0
+        return replace(
+            self,
+            ids=self.ids[left].reset_index(drop=True),
+            numbers=self.numbers[left],
+            families=self.families[left],
+            runs=Runs(counts[left]),
+            ticks=self.ticks[kept],
+            values=[values[kept] for values in self.values],
+        )
 
 
-def _is_blank(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    return pc.equal(column.fill_null(""), "") if is_text(column) else column.is_null(nan_is_null=True)
+def wanted_columns(*specs: TableSpec) -> list[str]:
+    names: list[str] = []
+    for spec in specs:
+        names += [*(["id"] if spec.id is None else spec.id), *spec.time_names, *roles_of(spec), *spec.group_by]
+    return list(dict.fromkeys(names))
 
 
-def without_empty_rows(cells: Cells, time: str) -> Cells:
-    empty = _is_blank(cells.require(time, "Name the time column with --time (a source's `time`)."))
-    if pc.any(empty).as_py():
-        for column in cells.columns.columns:
-            empty = pc.and_(empty, _is_blank(column))
-        cells = replace(cells, columns=cells.columns.filter(pc.invert(empty)))
-    if not cells.columns.num_rows:
-        raise InputError(f"{cells.origin} has no data rows. Export it again.")
-    return cells
+def read_rows(cells: Cells, spec: TableSpec) -> Rows:
+    if spec.id is None:
+        spec = spec.but(id=["id"] if "id" in cells and "id" not in (*spec.time_names, *spec.target_names) else [])
+    if spec.order_lines and spec.absent is None:
+        spec = spec.but(absent="zero")
+    cells, roles = cells.without_empty_rows(spec.time_names[0]), roles_of(spec)
+    times = read_times(cells, spec)
+    ids = read_keys(cells, spec.id or [], "--id (a source's `id`)")
+    mention_lookalikes(ids, cells.origin)
+    parsed = {name: read_values(cells, name, spec, f"Check {_OPTIONS[role]}.") for name, role in roles.items()}
+    categories = {name: column.categories for name, column in parsed.items() if column.categories is not None}
+    columns = [Column(name, role, name in categories) for name, role in roles.items()]
+    values = [parsed.pop(name).numbers for name in roles]
+
+    step = _bin_of(spec) if spec.order_lines and not times.is_steps else None
+    clock, ticks = _choose_clock(times, ids.codes, step)
+    as_of = None if spec.until is None else end_of(spec, times, clock)
+    if step and (ticks % step).any():
+        ticks, as_of = _gathered(ticks, times.codes[~np.isnan(values[0])], step, as_of, clock, cells.origin)
+    else:
+        step = None
+    order, repeats = sort_rows(ids.codes, np.unique(ticks, return_inverse=True)[1][times.codes])
+    if repeats.size and spec.repeats == "sum":
+        lines = Runs(np.diff(np.delete(np.arange(len(order) + 1), repeats)))
+        # By value too, so that neither a sum's rounding nor a tie between labels depends on the file's order.
+        order = order[np.lexsort([*(numbers[order] for numbers in values), lines.rows()[0]])]
+        pairs = zip(values, columns, strict=True)
+        values = [combined(numbers[order], column, lines, "sum", skip_empty=True) for numbers, column in pairs]
+        order = order[lines.first]
+    else:
+        if repeats.size:
+            _check_copies(cells.origin, spec, ids, values, order, repeats, clock, ticks[times.codes])
+            order = np.delete(order, repeats)
+        values = [values.pop(0)[order] for _ in columns]
+
+    runs = Runs(np.bincount(ids.codes[order] if repeats.size else ids.codes))
+    families, written = _families(cells, spec, order, runs), replace(times, codes=times.codes[:0].copy())
+    series = (ids.values, np.arange(len(ids.values)), families)
+    return Rows(
+        cells.origin,
+        spec,
+        columns,
+        categories,
+        clock,
+        written,
+        *series,
+        runs,
+        ticks[times.codes[order]],
+        values,
+        as_of,
+        step,
+    )
 
 
-def read_keys(cells: Cells, names: Sequence[str], option: str) -> Keys:
-    codes, count = np.zeros(cells.columns.num_rows, np.int64), 1
-    values: dict[str, pd.Index] = {}
-    for name in names:
-        column = cells.require(name, f"Check {option}.")
-        if pa.types.is_nested(column.type):
-            raise InputError(f"{cells.origin}: column {name!r} holds {column.type}. Check {option}.")
-        indices, found = distinct(column)
-        blank = _is_blank(found).to_numpy(zero_copy_only=False)
-        if blank.any():
-            row = blank[indices].argmax() + 1
+def _bin_of(spec: TableSpec) -> int | None:
+    """Order lines are first added up to the declared frequency, to days, or to the periods if those are shorter."""
+    period = parse_frequency(spec.freq or str(spec.resample))
+    return period.step if period and period.unit == FIXED and period.step < DAY else DAY
+
+
+def _gathered(
+    ticks: np.ndarray, sales: np.ndarray, step: int, as_of: int | None, clock: Clock, origin: str
+) -> tuple[np.ndarray, int | None]:
+    """Each time's bin, and the start of a last bin that is not over. 23:59 counts as the end of its day."""
+    if as_of is None and step == DAY and len(sales) and stops_in_mid_day(ticks[sales]):
+        as_of = int(ticks[sales].max())
+        notice(f"{origin} stops at {clock.show(as_of)}, earlier in the day than usual, so that day counts as future.")
+    return ticks // step * step, None if as_of is None else (as_of + step // 1440) // step * step
+
+
+def _choose_clock(times: Times, series: np.ndarray, step: int | None) -> tuple[Clock, np.ndarray]:
+    """Hourly data is regular in UTC across a clock change, but midnights and opening hours follow the wall clock."""
+    if times.utc is None:
+        return Clock(times.is_steps), times.wall
+    order = np.lexsort((times.utc[times.codes], series))
+    runs = Runs(np.bincount(series))
+    wall_gaps, utc_gaps = (runs.gaps(ticks[times.codes[order]]) for ticks in (times.wall, times.utc))
+    wall_step, utc_step = np.gcd.reduce(wall_gaps), np.gcd.reduce(utc_gaps)
+    # Clocks change early on a Sunday, which is then no step of a shop that is closed.
+    at_change = ((times.wall - 3 * DAY - HOUR) % WEEK < 3 * HOUR).any()
+    closes = utc_step <= HOUR and np.ptp(times.wall) > WEEK and not at_change
+    regular = wall_step > utc_step or (wall_step == utc_step and (utc_step >= DAY or closes))
+    if step == DAY or (regular and ((wall_gaps > 0) == (utc_gaps > 0)).all()):
+        return Clock(zone=times.zone or (None if (times.wall != times.utc).any() else datetime.UTC)), times.wall
+    return Clock(in_utc=True, zone=times.zone), times.utc
+
+
+def _check_copies(
+    origin: str,
+    spec: TableSpec,
+    ids: Keys,
+    values: list[np.ndarray],
+    order: np.ndarray,
+    repeats: np.ndarray,
+    clock: Clock,
+    ticks: np.ndarray,
+) -> None:
+    if (row := first_conflict(values, order, repeats)) is not None:
+        raise InputError(
+            f"{origin}: {name_of(ids.values, ids.codes[row])} has different rows for {clock.show(ticks[row])}. Keep "
+            "one, or add them up with --repeats sum (a source's `repeats`). If they are separate series, name the "
+            "columns that tell them apart with --id; if the clocks went back, write the times with their UTC offset."
+        )
+    if spec.repeats is None:
+        row = order[repeats[0]]
+        if too_many_copies(ids.codes, ids.codes[order[repeats]]):
             raise InputError(
-                f"{cells.origin}: column {name!r} is empty in data row {row}. Fill it in or remove the row."
+                f"{origin} repeats {repeats.size:,} rows exactly, first for {name_of(ids.values, ids.codes[row])} at "
+                f"{clock.show(ticks[row])}. If each is a sale, give --repeats sum; if they are copies, --repeats once "
+                "(a source's `repeats`)."
             )
-        ranks, labels = pd.factorize(found.to_pandas(), sort=True)
-        if count == 1:
-            codes, pairs = ranks[indices], np.arange(len(labels))
-        else:
-            codes, pairs = pd.factorize(codes * len(labels) + ranks[indices], sort=True)
-        values = {earlier: column[pairs // len(labels)] for earlier, column in values.items()}
-        values[name], count = labels[pairs % len(labels)], len(pairs)
-    return Keys(codes, pd.DataFrame(values, index=pd.RangeIndex(count)))
+        notice(f"{origin} repeats {repeats.size:,} row(s) exactly; each counts once. --repeats sum adds them up.")
 
 
-def read_values(cells: Cells, name: str, spec: TableSpec, remedy: str, categorical: bool = False) -> Values:
-    column, where = cells.require(name, remedy), f"{cells.origin}: column {name!r}"
-    if categorical or name in spec.categorical:
-        return as_categories(column)
-    values = as_values(column, where, spec.decimal, cells.separator, covariate=name not in spec.target_names)
-    infinite = np.isinf(values.numbers)
-    if infinite.any():
-        notice(f"{where} holds {infinite.sum():,} infinite value(s), which count as missing.")
-        return Values(np.where(infinite, np.nan, values.numbers))
-    return values
-
-
-def sort_rows(series: np.ndarray, time_rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The order by series and time, and where in that order a row repeats the one before it."""
-    key = series * (int(time_rank.max(initial=0)) + 1) + time_rank
-    order = np.argsort(key, kind="stable")
-    return order, np.flatnonzero(np.diff(key[order]) == 0) + 1
-
-
-def first_conflict(values: Sequence[np.ndarray], order: np.ndarray, repeats: np.ndarray) -> int | None:
-    """A row that repeats another's series and time with different values."""
-    for numbers in values:
-        this, previous = numbers[order[repeats]], numbers[order[repeats - 1]]
-        differs = (this != previous) & ~(np.isnan(this) & np.isnan(previous))
-        if differs.any():
-            return int(order[repeats[differs.argmax()]])
-    return None
+def _families(cells: Cells, spec: TableSpec, order: np.ndarray, runs: Runs) -> np.ndarray:
+    """Each series' `group_by` values, as one number."""
+    if not spec.group_by:
+        return np.zeros(len(runs.counts), np.int64)
+    keys = read_keys(cells, spec.group_by, "--group-by (a source's `group_by`)")
+    codes = keys.alike(exact=spec.id or [])[keys.codes[order]]
+    if runs.gaps(codes).any():
+        raise InputError(f"{cells.origin}: {listing(spec.group_by)} changes within a series, so it cannot group them.")
+    return codes[runs.first]

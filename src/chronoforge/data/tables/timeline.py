@@ -1,79 +1,14 @@
-"""Calendars: mapping each series' steps to times and back. A tick is a microsecond, or a step number."""
+"""Each series' steps as times, and back."""
 
 import datetime
-import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-FIXED, BUSINESS_DAY, MONTH = range(3)
-SECOND = 1_000_000
-DAY = 86_400 * SECOND
-LAST_DAY, FIRST_WEEKDAY, LAST_WEEKDAY = 31, -1, -2  # days of the month
-
-_UNITS = {
-    name: (unit, step)
-    for names, unit, step in [
-        ("u us", FIXED, 1),
-        ("l", FIXED, 1000),
-        ("s sec", FIXED, SECOND),
-        ("t min", FIXED, 60 * SECOND),
-        ("h hour hourly", FIXED, 3600 * SECOND),
-        ("d day daily", FIXED, DAY),
-        ("w week weekly", FIXED, 7 * DAY),
-        ("b", BUSINESS_DAY, 1),
-        ("m me ms bm bme bms month monthly", MONTH, 1),
-        ("q qe qs bq bqe bqs quarter quarterly", MONTH, 3),
-        ("a as y ye ys ba bye bys year yearly", MONTH, 12),
-    ]
-    for name in names.split()
-}
-
-
-class Frequency(NamedTuple):
-    unit: int
-    step: int
-
-    def describe(self, is_steps: bool = False) -> str:
-        if self.unit != FIXED or is_steps:
-            return f"{self.step} {('step', 'business day', 'month')[self.unit]}{'s' if self.step > 1 else ''}"
-        return str(datetime.timedelta(microseconds=int(self.step))).removesuffix(", 0:00:00")
-
-
-def parse_frequency(text: str) -> Frequency | None:
-    """Read pandas' aliases, old (`15T`, `H`, `A-DEC`) and new, or a bare number of steps."""
-    match = re.fullmatch(r"([1-9]\d{0,5})?\s?([A-Za-z]*)(?:-[A-Za-z]{3})?", text.strip())
-    if not match or not (match[1] or match[2]):
-        return None
-    name = "l" if match[2] == "ms" else match[2].lower() or "us"
-    return Frequency(_UNITS[name][0], _UNITS[name][1] * int(match[1] or 1)) if name in _UNITS else None
-
-
-def ordinals(ticks: np.ndarray, unit: np.ndarray | int) -> np.ndarray:
-    """Times counted in their unit: ticks, business days or months."""
-    counted = ticks.copy()
-    if np.any(business := np.broadcast_to(unit == BUSINESS_DAY, ticks.shape)):
-        weeks, weekday = np.divmod(ticks[business] // DAY + 3, 7)  # 1970 began on a Thursday
-        counted[business] = 5 * weeks + np.minimum(weekday, 5)
-    if np.any(monthly := np.broadcast_to(unit == MONTH, ticks.shape)):
-        counted[monthly] = ticks[monthly].view("M8[us]").astype("M8[M]").view(np.int64)
-    return counted
-
-
-def is_weekend(ticks: np.ndarray) -> np.ndarray:
-    return (ticks // DAY + 3) % 7 >= 5
-
-
-def day_in_month(months: np.ndarray, day: np.ndarray | int) -> np.ndarray:
-    """Days since 1970 of the given day of each month."""
-    first, after = ((months + ahead).view("M8[M]").astype("M8[D]") for ahead in (0, 1))
-    days = np.minimum(first + (day - 1), after - 1)
-    if np.any(np.less(day, 0)):
-        days = np.where(day == FIRST_WEEKDAY, np.busday_offset(first, 0, "forward"), days)
-        days = np.where(day == LAST_WEEKDAY, np.busday_offset(after - 1, 0, "backward"), days)
-    return days.view(np.int64)
+from chronoforge.data.tables.grid import Grid
 
 
 @dataclass(frozen=True)
@@ -104,46 +39,62 @@ class Clock:
 
 @dataclass(frozen=True)
 class Timeline:
-    """One regular grid for each series. All arrays are (series,)."""
-
     clock: Clock
-    unit: np.ndarray
-    step: np.ndarray  # in the unit
-    first: np.ndarray  # the ordinal of step 0
-    day: np.ndarray  # of the month, for monthly grids
-    time_of_day: np.ndarray  # for grids of months or business days
+    grids: Sequence[Grid]
+    grid: np.ndarray  # (series,) index into `grids`
+    first: np.ndarray  # (series,) the grid's step that is the series' step 0
+
+    @classmethod
+    def of(cls, clock: Clock, grids: Sequence[Grid], grid: np.ndarray, first_ticks: np.ndarray) -> Self:
+        """Equal grids become one, and unused ones go."""
+        used, grid = np.unique(grid, return_inverse=True)
+        numbers: dict[Grid, int] = {}
+        merged = np.array([numbers.setdefault(grids[index], len(numbers)) for index in used])
+        timeline = cls(clock, list(numbers), merged[grid], np.zeros_like(grid))
+        return replace(timeline, first=timeline.steps(timeline.series, first_ticks)[0])
+
+    @property
+    def series(self) -> np.ndarray:
+        return np.arange(len(self.grid))
+
+    def each(self, fact: Callable[[Grid], Any]) -> np.ndarray:
+        """A fact about each series' grid."""
+        return np.array([fact(grid) for grid in self.grids])[self.grid]
 
     def ticks(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        unit, ticks = self.unit[series], self.first[series] + steps * self.step[series]
-        if (business := unit == BUSINESS_DAY).any():
-            weeks, weekday = np.divmod(ticks[business], 5)
-            ticks[business] = (7 * weeks + weekday - 3) * DAY + self.time_of_day[series[business]]
-        if (monthly := unit == MONTH).any():
-            days = day_in_month(ticks[monthly], self.day[series[monthly]])
-            ticks[monthly] = days * DAY + self.time_of_day[series[monthly]]
-        return ticks
+        return self._mapped(Grid.ticks, series, self.first[series] + steps)
+
+    def earliest(self, series: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return self._mapped(Grid.earliest, series, self.first[series] + steps)
+
+    def steps_before(self, series: np.ndarray, ticks: np.ndarray | int) -> np.ndarray:
+        """How many steps lie before each time."""
+        return self._mapped(Grid.before, series, np.full(len(series), ticks)) - self.first[series]
 
     def steps(self, series: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The step that each time falls in, and whether it lies on the grid, to within a seventh of a step."""
-        unit, slack = self.unit[series], np.where(self.unit == FIXED, self.step // 7, 0)[series]
-        steps, rest = np.divmod(ordinals(ticks, unit) - self.first[series] + slack, self.step[series])
-        on_grid = rest <= 2 * slack
-        if (business := unit == BUSINESS_DAY).any():
-            on_grid &= ~(business & is_weekend(ticks))
+        """The step that each time stands for, and whether it lies on the grid."""
+        steps, on_grid = np.empty_like(ticks), np.empty(len(ticks), bool)
+        for grid, places in self.by_grid(series):
+            steps[places], on_grid[places] = grid.locate(ticks[places])
+        steps -= self.first[series]
         return steps, on_grid
 
-    def steps_before(self, series: np.ndarray, ticks: np.ndarray) -> np.ndarray:
-        """How many steps lie before each time."""
-        steps = self.steps(series, ticks)[0]
-        return steps + (self.ticks(series, steps) < ticks)
-
     def seasons(self) -> np.ndarray:
-        """Steps in the shortest calendar cycle: a day for finer data, a week for daily, a year for monthly; else 1."""
-        fixed = np.select([self.step < 60 * SECOND, self.step < DAY], [3600 * SECOND, DAY], 7 * DAY)
-        cycle = np.select([self.unit == MONTH, self.unit == BUSINESS_DAY], [12, 5], fixed)
-        return np.where((cycle % self.step == 0) & (not self.clock.is_steps), cycle // self.step, 1)
+        return self.each(lambda grid: 1 if self.clock.is_steps else grid.season)
 
-    def shared_clock(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each series' first step on a clock counted from 1970, and (series, 3) numbers that name that clock."""
-        starts, phase = np.divmod(self.first, self.step)
-        return starts, np.stack([self.unit, self.step, phase], axis=1)
+    def by_grid(self, series: np.ndarray) -> Iterator[tuple[Grid, np.ndarray | slice]]:
+        """Each grid, and where in `series` it applies."""
+        if len(self.grids) == 1:
+            yield self.grids[0], slice(None)
+            return
+        order = np.argsort(self.grid[series], kind="stable")
+        ends = np.cumsum(np.bincount(self.grid[series], minlength=len(self.grids)))
+        parts = zip(self.grids, np.split(order, ends[:-1]), strict=True)
+        yield from ((grid, places) for grid, places in parts if len(places))
+
+    def _mapped(
+        self, method: Callable[[Grid, np.ndarray], np.ndarray], series: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
+        for grid, places in self.by_grid(series):
+            values[places] = method(grid, values[places])
+        return values

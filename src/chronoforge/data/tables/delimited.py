@@ -1,0 +1,75 @@
+"""CSV text and spreadsheets, where the header may stand below a title."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from chronoforge.data.tables.cells import Cells, match_names, plain
+from chronoforge.errors import InputError, listing
+
+SEPARATORS = ",;\t|"
+HEADER_LINES = 50
+
+
+def from_csv(content: pa.Buffer, wanted: Sequence[str], origin: str) -> Cells:
+    lines = content[: 1 << 20].to_pybytes().splitlines(keepends=True)[: 2 * HEADER_LINES]
+    texts, candidates = [line.decode("utf-8-sig") for line in lines], []
+    for number in (number for number, text in enumerate(texts[:HEADER_LINES]) if text.strip()):
+        for separator in SEPARATORS:
+            reader = csv.reader(texts[number:], delimiter=separator, skipinitialspace=True)
+            header = next(reader)
+            candidates.append((header, separator, number + reader.line_num))  # a quoted cell may span lines
+    if not candidates:
+        raise InputError(f"{origin} is empty. Export it again.")
+    # The header is the first line that names the most wanted columns; what stands above it is a title.
+    header, separator, skipped = max(candidates, key=lambda line: (_named(line[0], wanted), len(line[0])))
+    matches = match_names(header, wanted, origin)
+    body = content[sum(map(len, lines[:skipped])) :]
+    if not matches or not body.size:
+        return Cells(origin, pa.table({name: pa.array([], pa.string()) for name in matches}), header)
+
+    def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
+        return "error" if row.text.replace(separator, "").strip() else "skip"
+
+    table = pyarrow.csv.read_csv(
+        body,
+        pyarrow.csv.ReadOptions(column_names=[str(index) for index in range(len(header))]),
+        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
+        pyarrow.csv.ConvertOptions(
+            include_columns=[str(index) for index in matches.values()],
+            column_types={str(index): pa.string() for index in matches.values()},
+        ),
+    )
+    columns = {name: pc.utf8_trim_whitespace(column) for name, column in zip(matches, table.columns, strict=True)}
+    return Cells(origin, pa.table(columns), header, separator)
+
+
+def from_workbook(path: Path, wanted: Sequence[str]) -> Cells:
+    """The sheet that names the most wanted columns, read as its CSV export would be."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_path(path)
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in book.sheet_names}
+    except CalamineError as error:
+        raise InputError(f"Cannot read {path}: {error}. Save it again as .xlsx or as CSV.") from None
+    named = {name: max([0, *(_named(row, wanted) for row in rows[:HEADER_LINES])]) for name, rows in sheets.items()}
+    best = [name for name in sheets if named[name] == max(named.values())]
+    if len(best) > 1 and named[best[0]]:
+        raise InputError(f"{path}: the sheets {listing(best)} all have these columns. Save the right one on its own.")
+    text = io.StringIO()
+    # A sheet keeps every number as a float, the id 7 too.
+    csv.writer(text).writerows(
+        [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
+        for row in sheets[best[0]]
+    )
+    return from_csv(pa.py_buffer(text.getvalue().encode()), wanted, str(path))
+
+
+def _named(cells: Sequence[object], wanted: Sequence[str]) -> int:
+    return len({plain(name) for name in wanted} & {plain(str(cell)) for cell in cells})

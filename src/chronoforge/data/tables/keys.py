@@ -1,0 +1,73 @@
+"""Which series a row belongs to, and how series are named in messages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from chronoforge.data.tables.cells import Cells, is_blank, plain
+from chronoforge.data.tables.numbers import distinct
+from chronoforge.errors import InputError, listing, notice
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Each row's index into the distinct values of some columns, which are sorted."""
+
+    codes: np.ndarray
+    values: pd.DataFrame
+
+    def alike(self, exact: Sequence[str] = ()) -> np.ndarray:
+        """For each value, a number that is equal where only spelling differs, in the columns that are not `exact`."""
+        numbers = np.zeros(len(self.values), np.int64)
+        for name, column in self.values.items():
+            codes, labels = pd.factorize(column)
+            if name not in exact and pd.api.types.is_string_dtype(labels):
+                codes = pd.factorize(np.array([plain(label) for label in labels.tolist()], object))[0][codes]
+            numbers = pd.factorize(numbers * len(labels) + codes)[0]
+        return numbers
+
+
+def read_keys(cells: Cells, names: Sequence[str], option: str) -> Keys:
+    codes, count = np.zeros(cells.columns.num_rows, np.int64), 1
+    values: dict[str, pd.Index] = {}
+    for name in names:
+        column = cells.require(name, f"Check {option}.")
+        if pa.types.is_nested(column.type):
+            raise InputError(f"{cells.where(name)} holds {column.type}. Check {option}.")
+        indices, found = distinct(column)
+        blank = is_blank(found).to_numpy(zero_copy_only=False)
+        if blank.any():
+            row = cells.row(int(blank[indices].argmax()))
+            raise InputError(f"{cells.where(name)} is empty in {row}. Fill it in or remove the row.")
+        ranks, labels = pd.factorize(found.to_pandas(), sort=True)
+        if count == 1:
+            codes, pairs = ranks[indices], np.arange(len(labels))
+        else:
+            codes, pairs = pd.factorize(codes * len(labels) + ranks[indices], sort=True)
+        values = {earlier: column[pairs // len(labels)] for earlier, column in values.items()}
+        values[name], count = labels[pairs % len(labels)], len(pairs)
+    return Keys(codes, pd.DataFrame(values, index=pd.RangeIndex(count)))
+
+
+def mention_lookalikes(ids: Keys, origin: str) -> None:
+    numbers = ids.alike()
+    series = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
+    if len(series):
+        names = names_of(ids.values, series[np.argsort(numbers[series], kind="stable")])
+        notice(f"{origin}: {names} differ only in letter case, spacing or Unicode form, and are kept apart.")
+
+
+def name_of(ids: pd.DataFrame, series: int) -> str:
+    return names_of(ids, [series])
+
+
+def names_of(ids: pd.DataFrame, series: Sequence[int] | np.ndarray) -> str:
+    if ids.columns.empty:
+        return "the series"
+    shown = listing(["/".join(str(ids[column].iloc[index]) for column in ids) for index in series[:5]])
+    if len(series) == 1:
+        return f"series {shown}"
+    return f"{len(series):,} series, {shown}" + (f" and {len(series) - 5:,} more" if len(series) > 5 else "")

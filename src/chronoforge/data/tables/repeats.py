@@ -1,0 +1,69 @@
+"""Several rows for one series and time: stray copies, or order lines that add up."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from chronoforge.data.panel import Column, Runs
+from chronoforge.data.tables.grid import DAY
+
+STRAY_ROWS, STRAY_SHARE = 5, 0.05  # more copies than both of these are no accident
+LATER_LINES, USUAL_SHARE = 10, 0.95
+
+
+def sort_rows(series: np.ndarray, time_rank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order by series and time, and where in that order a row repeats the one before it."""
+    key = series * (int(time_rank.max(initial=0)) + 1) + time_rank
+    order = np.argsort(key, kind="stable")
+    return order, np.flatnonzero(np.diff(key[order]) == 0) + 1
+
+
+def first_conflict(values: Sequence[np.ndarray], order: np.ndarray, repeats: np.ndarray) -> int | None:
+    """A row that repeats another's series and time with different values."""
+    for numbers in values:
+        if (differs := differ(numbers[order[repeats]], numbers[order[repeats - 1]])).any():
+            return int(order[repeats[differs.argmax()]])
+    return None
+
+
+def differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first != second) & ~(np.isnan(first) & np.isnan(second))
+
+
+def too_many_copies(series: np.ndarray, repeated: np.ndarray) -> bool:
+    """`repeated` are the series of the copies. One series of order lines is enough, and so is a whole table of few."""
+    rows = np.bincount(series)
+    copies = np.bincount(repeated, minlength=len(rows))
+    limits = np.maximum(STRAY_ROWS, STRAY_SHARE * np.append(rows, len(series)))
+    return bool((np.append(copies, len(repeated)) > limits).any())
+
+
+def combined(values: np.ndarray, column: Column, runs: Runs, how: str, skip_empty: bool = False) -> np.ndarray:
+    """One value for each run: a target's `how`, a covariate's mean, or the commonest label. NaN if any is."""
+    if column.categorical:
+        empty = runs.count(np.isnan(values)) > 0
+        return np.where(empty, np.nan, _commonest(np.nan_to_num(values), runs.rows()[0]))
+    if column.role == "target":
+        return runs.reduce(np.add, values) / (runs.counts if how == "mean" else 1)
+    # From the lowest, so that a price that never moves stays exactly itself.
+    lowest = runs.reduce(np.fmin, values)
+    above, counts = values - runs.spread(lowest), runs.counts
+    if skip_empty:
+        above, counts = np.nan_to_num(above), np.maximum(runs.count(~np.isnan(above)), 1)
+    return lowest + runs.reduce(np.add, above) / counts
+
+
+def stops_in_mid_day(ticks: np.ndarray) -> bool:
+    """Whether the last sale comes at a time of day after which nearly every other day still had many."""
+    days, clock = np.divmod(ticks, DAY)
+    later, earlier_days = days[clock > ticks.max() % DAY], np.count_nonzero(np.bincount(days - days.min())) - 1
+    days_with_later = np.count_nonzero(np.bincount(later - days.min()))
+    return bool(0 < LATER_LINES * earlier_days <= len(later) and days_with_later >= USUAL_SHARE * earlier_days)
+
+
+def _commonest(codes: np.ndarray, periods: np.ndarray) -> np.ndarray:
+    """For each period; a tie goes to the label that came first in it."""
+    keys = periods * (int(codes.max()) + 1) + codes.astype(np.int64)
+    _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+    ranked = first[np.lexsort((first, -counts, periods[first]))]
+    return codes[ranked[np.unique(periods[ranked], return_index=True)[1]]]

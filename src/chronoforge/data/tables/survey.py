@@ -1,0 +1,152 @@
+"""What is decided for a table as a whole: its today, and each series' frequency, calendar, start and end."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+
+from chronoforge.data.panel import Runs
+from chronoforge.data.tables.closures import describe_calendar, with_closures
+from chronoforge.data.tables.frequency import infer_timeline, refuse_irregular
+from chronoforge.data.tables.keys import names_of
+from chronoforge.data.tables.rows import Rows
+from chronoforge.data.tables.timeline import Timeline
+from chronoforge.errors import InputError, notice
+
+MAX_SERIES_STEPS = 100_000_000
+MAX_TABLE_CELLS = 2_000_000_000
+# A first sale is the item's launch if it comes this far into the table, and chance would not have put it off so long.
+LAUNCH_SHARE, LAUNCH_ODDS = 0.25, 1e-10
+BRISK_SALE = 5
+_LIMIT = f"A series may span {MAX_SERIES_STEPS:,} steps, and a table {MAX_TABLE_CELLS:,} values."
+
+
+@dataclass(frozen=True)
+class Survey:
+    timeline: Timeline
+    lengths: np.ndarray  # (series,) steps of history
+    ends: np.ndarray  # (series,) the first tick that is not history
+    steps: np.ndarray  # (row,)
+
+
+def end_of_record(rows: Rows) -> int:
+    """The tick after the table's today: its last target value, or the eve of the plan that follows it."""
+    observed = ~np.logical_and.reduce([np.isnan(values) for values in rows.targets])
+    if observed.all() or not observed.any():
+        return int(rows.ticks[rows.runs.last].max()) + 1
+    last = int(rows.ticks[observed].max())
+    planned = rows.ticks[rows.ticks > last]
+    return int(planned.min()) if len(planned) else last + 1
+
+
+def survey_of(rows: Rows, ends: np.ndarray | int | None) -> Survey:
+    """`rows` are all before the `ends`, if those are stated, so that nothing later has a say."""
+    plain, doubtful = infer_timeline(rows)
+    steps = _steps(plain, rows)
+    timeline, runs = with_closures(plain, rows, steps), rows.runs
+    if timeline is not plain:
+        steps = _steps(timeline, rows)
+    lengths = steps[runs.last] + 1
+    explained = timeline.each(lambda grid: bool(grid.open)) & (runs.counts >= 0.75 * lengths)
+    for series in doubtful[~explained[doubtful]].tolist():
+        own, frequency = (
+            rows.ticks[runs.first[series] : runs.last[series] + 1],
+            timeline.grids[timeline.grid[series]].frequency,
+        )
+        refuse_irregular(own, frequency, rows.clock, f"{rows.origin}: {rows.name(series)}")
+    _refuse_mistyped_dates(rows, steps, runs, rows.series, rows.ticks)
+
+    stated, ends = ends is not None, np.full(len(lengths), end_of_record(rows) if ends is None else ends)
+    if stated or rows.spec.absent == "zero":
+        lengths = np.maximum(lengths, timeline.steps_before(timeline.series, ends))
+    if rows.spec.absent == "zero":
+        _refuse_lone_times(rows, timeline)
+        lead = _quiet_lead(rows, timeline, steps)
+        timeline, steps, lengths = (
+            replace(timeline, first=timeline.first - lead),
+            steps + runs.spread(lead),
+            lengths + lead,
+        )
+    if lengths.max() > MAX_SERIES_STEPS or lengths.sum(dtype=float) * len(rows.columns) > MAX_TABLE_CELLS:
+        raise InputError(f"{rows.origin} spans too many steps up to {rows.clock.show(ends.max() - 1)}. {_LIMIT}")
+    return Survey(timeline, lengths, ends, steps)
+
+
+def mention_grids(rows: Rows, timeline: Timeline) -> None:
+    frequencies = {grid.frequency: index for index, grid in enumerate(timeline.grids)}
+    if len(frequencies) > 1:
+        found = [
+            f"{rows.name(int((timeline.grid == index).argmax()))} every {frequency.describe(rows.clock.is_steps)}"
+            for frequency, index in list(frequencies.items())[:4]
+        ]
+        notice(f"the series differ in frequency ({'; '.join(found)}), and each keeps its own. --freq sets one for all.")
+    calendars = [index for index in np.argsort(-np.bincount(timeline.grid)) if timeline.grids[index].open]
+    if calendars and not rows.spec.freq:
+        found = [
+            f"{names_of(rows.ids, np.flatnonzero(timeline.grid == index))}: {describe_calendar(timeline.grids[index])}"
+            for index in calendars[:3]
+        ]
+        others = f" There are {len(calendars) - 3:,} more calendars." * (len(calendars) > 3)
+        notice(
+            f"times that never have a row count as closed, and are not forecast. For {'. For '.join(found)}.{others} "
+            "--freq declares a plain grid."
+        )
+
+
+def _steps(timeline: Timeline, rows: Rows) -> np.ndarray:
+    steps, on_grid = timeline.steps(rows.series, rows.ticks)
+    rising = np.diff(steps, prepend=0) > 0
+    rising[rows.runs.first] = True
+    if not (fitting := on_grid & rising).all():
+        row = int(fitting.argmin())
+        grid = timeline.grids[timeline.grid[rows.series[row]]]
+        every = "business day" if grid.open else grid.frequency.describe(rows.clock.is_steps)
+        raise InputError(
+            f"{rows.origin}: {rows.name(rows.series[row])} has a row at {rows.clock.show(rows.ticks[row])}, which does "
+            f"not fit one row every {every}. --freq declares the data's own frequency; --resample aggregates."
+        )
+    return steps
+
+
+def _quiet_lead(rows: Rows, timeline: Timeline, steps: np.ndarray) -> np.ndarray:
+    """Steps before each first sale that are zeros too: all since the table began, unless the item came later."""
+    runs = rows.runs
+    lead = -timeline.steps_before(timeline.series, int(rows.ticks[runs.first].min())).clip(max=0)
+    size = np.fmax.reduce(np.abs(rows.targets), axis=0)
+    sales, life = runs.count(size > 0), steps[runs.last] + 1
+    # The chance that so many sales, spread at random, would all come after the lead.
+    chance = gammaln(life + 1) - gammaln(life - sales + 1) - gammaln(lead + life + 1) + gammaln(lead + life - sales + 1)
+    brisk = (life > 1) & (runs.count(size >= BRISK_SALE) == life) & (lead > life)
+    launched = brisk | ((chance < np.log(LAUNCH_ODDS)) & (lead > LAUNCH_SHARE * (lead + life)))
+    # A first row that is zero or empty says by itself when the series began.
+    return np.where(launched | ~(size[runs.first] > 0), 0, lead)
+
+
+def _refuse_lone_times(rows: Rows, timeline: Timeline) -> None:
+    """One mistyped date would stretch every series with zeros."""
+    first_rows = np.flatnonzero(~pd.Index(rows.ticks).duplicated())
+    first_rows = first_rows[np.argsort(rows.ticks[first_rows])]
+    ticks = rows.ticks[first_rows]
+    steps = timeline.grids[0].before(ticks)
+    _refuse_mistyped_dates(rows, steps - steps[0], Runs(np.array([len(ticks)])), rows.series[first_rows], ticks)
+
+
+def _refuse_mistyped_dates(rows: Rows, steps: np.ndarray, runs: Runs, series: np.ndarray, ticks: np.ndarray) -> None:
+    spans = steps[runs.last].astype(float)
+    too_large = spans.max() > MAX_SERIES_STEPS or spans.sum() * len(rows.columns) > MAX_TABLE_CELLS
+    if not too_large and (spans - runs.counts).max() < 1000:
+        return
+    gaps = runs.gaps(steps)
+    widest = runs.reduce(np.maximum, gaps)
+    # A few rows, ten times further from the rest than the rest is long, are a mistyped date and not a pause.
+    lonely = (widest > 1000) & (widest > 10 * (spans - widest)) & (runs.counts >= 10)
+    for run in [spans.argmax()] if too_large else np.flatnonzero(lonely):
+        before = int(gaps[runs.first[run] : runs.last[run] + 1].argmax())
+        if too_large or min(before + 1, runs.counts[run] - before - 1) <= 3:
+            pair = runs.first[run] + before + np.arange(2)
+            start, end = map(rows.clock.show, ticks[pair])
+            raise InputError(
+                f"{rows.origin} jumps {widest[run]:,} steps in {names_of(rows.ids, np.unique(series[pair]))}, from "
+                f"{start} to {end}. Correct the mistyped time, or remove its row. {_LIMIT if too_large else ''}".strip()
+            )

@@ -166,3 +166,13 @@ def test_order_lines_that_are_not_declared_name_the_option():
 def test_a_mistyped_date_does_not_stretch_every_series_with_zeros():
     with pytest.raises(InputError, match="'typo', from 2024-10-06 to 2204-01-01"):
         read(shop(DAYS), shop(pd.to_datetime(["2204-01-01"]), "typo"), absent="zero")
+
+
+def test_an_item_with_one_sale_keeps_the_tables_day_of_the_month():
+    months = pd.date_range("2024-01-01", periods=12, freq="BMS")
+    assert times(read(shop(months), shop(months[[5]], "rare"), absent="zero"), 12, series=1) == months.tolist()
+
+
+def test_closed_days_show_in_hours_whose_zeros_are_left_out():
+    grid = opened(HOURS[: 24 * 42], range(6), 7, 17)
+    assert times(read(shop(grid).sample(frac=0.9, random_state=0), absent="zero"), 300) == grid[:300].tolist()

@@ -11,7 +11,7 @@ from chronoforge.data.tables.grid import DAY, Grid
 from chronoforge.data.tables.rows import Rows
 from chronoforge.data.tables.timeline import Timeline
 
-FEWEST_DAYS, FEWEST_WEEKS = 5, 3
+FEWEST_DAYS, FEWEST_WEEKS = 4, 3
 BUSINESS_DAYS = 10  # weekends off are so usual that two working weeks show them
 # How unlikely it must be that chance left a time empty. Where zeros are left out, quiet times are empty more often.
 ODDS = {"missing": 1e-3, "zero": 1e-6}
@@ -64,7 +64,10 @@ def _closed(series: np.ndarray, slots: np.ndarray, grid: Grid, absent: str) -> n
         tries = chances.min(axis=(1, 2), keepdims=True)
         return (rows == 0) & (tries >= fewest) & (rows[0].size * gap_rate**tries < ODDS[absent])
 
-    days = rows.max(axis=2, keepdims=True), chances.max(axis=2, keepdims=True)
+    day = slots // rows.shape[2]
+    opening = (np.diff(day, prepend=0) != 0) | (np.diff(series, prepend=-1) != 0)
+    worked_days = np.bincount((series * 7 + day % 7)[opening], minlength=shape[0] * 7)
+    days = worked_days.reshape(shape), chances.max(axis=2, keepdims=True)
     closed = never(rows, chances, FEWEST_WEEKS, _gap_rate(rows, chances, 1)) | never(*days, FEWEST_WEEKS)
     worked = days[0] > 0  # days off say nothing about hours
     closed |= never(rows.sum(axis=1, keepdims=True), (chances * worked).sum(axis=1, keepdims=True), FEWEST_DAYS)

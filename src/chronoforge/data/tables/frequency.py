@@ -106,6 +106,10 @@ def infer_timeline(rows: Rows) -> tuple[Timeline, np.ndarray]:
     # Under a declared frequency times may wobble, and the future follows on from the last one.
     last, in_months = rows.ticks[rows.runs.last], unit >= MONTH
     day = np.where(found.coarse, found.day, _day_numbers(last)) * (unit == MONTH)
+    if (borrowing := (unit == MONTH) & (rows.runs.counts <= ENOUGH_GAPS)).any():
+        # 3 June is the first weekday of its month, if that is the day that a longer series keeps.
+        usual = day[(rows.runs.counts * (unit == MONTH)).argmax()]
+        day[borrowing & (rows.runs.count(day_in_month(months_of(rows.ticks), usual) != rows.ticks // DAY) == 0)] = usual
     keys = np.column_stack([unit, step, ordinals(last, unit) % step * (unit != DAYS_OF_MONTH), day, last % DAY])
     keys[:, -1] *= in_months | (unit == BUSINESS_DAY)
     distinct, grid = (keys[:1], 0 * unit) if (keys == keys[0]).all() else np.unique(keys, axis=0, return_inverse=True)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from chronoforge.data.panel import Panel
-from chronoforge.data.tables.cutoffs import common_end, reference_ends
-from chronoforge.data.tables.timeline import Timeline
+from chronoforge.data.tables.steps.cutoffs import common_end, reference_ends
+from chronoforge.data.tables.steps.timeline import Timeline
 
 WANTED_WINDOWS, MAX_WINDOWS_PER_SERIES = 256, 64
 

@@ -49,11 +49,9 @@ class Panel:
         self, operation: np.ufunc, flat: np.ndarray, column: int, start: np.ndarray | int, stop: np.ndarray
     ) -> np.ndarray:
         """For each series, over some steps of an array that is laid out as `values` is; NaN where there are none."""
-        everyone, start, stop = (
-            np.arange(len(self.lengths)),
-            np.clip(start, 0, self.lengths),
-            stop.clip(0, self.lengths),
-        )
+        everyone = np.arange(len(self.lengths))
+        start = np.clip(start, 0, self.lengths)
+        stop = stop.clip(0, self.lengths)
         edges = np.column_stack([self.address(everyone, column, edge) for edge in (start, stop)]).ravel()
         inside = edges[edges < len(flat)]  # the last stretch runs to the end by itself
         found = operation.reduceat(flat, inside, dtype=np.float64)[::2] if len(inside) else np.zeros(0)

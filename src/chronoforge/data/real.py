@@ -17,7 +17,7 @@ from chronoforge.data.grouping import example_origins
 from chronoforge.data.held_out import train_ends
 from chronoforge.data.panel import Panel
 from chronoforge.data.similar import nearest
-from chronoforge.data.tables.timeline import Timeline
+from chronoforge.data.tables.steps.timeline import Timeline
 from chronoforge.data.windows import COMPANION, EXAMPLE, SCORED, build_windows
 from chronoforge.errors import InputError, notice
 

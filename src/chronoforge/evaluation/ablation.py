@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from chronoforge.config.architecture import MODES
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.files import TableInput
+from chronoforge.data.tables.opening.files import TableInput
 from chronoforge.errors import InputError, notice
 from chronoforge.evaluation.bootstrap import interval, resampled_sums
 from chronoforge.evaluation.caveats import left_out, trained_on_period

@@ -10,9 +10,9 @@ import pandas as pd
 from tqdm import tqdm
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.files import TableInput, read_cells
+from chronoforge.data.tables.opening.files import TableInput, read_cells
+from chronoforge.data.tables.parsing.rows import Rows, read_rows, wanted_columns
 from chronoforge.data.tables.reading import Cut
-from chronoforge.data.tables.rows import Rows, read_rows, wanted_columns
 from chronoforge.errors import InputError, notice, notices_once
 from chronoforge.evaluation.caveats import left_out, measured_afterwards, trained_on_period
 from chronoforge.evaluation.metrics import Outcomes, Truth, score
@@ -75,11 +75,9 @@ def backtest(
 
     forecasts: dict[str, list[Forecast]] = defaultdict(list)
     earlier: dict[str, EarlierScores] = defaultdict(dict)
-    notices, outcomes, baselines = (
-        Notices(rolling.rows.ids),
-        Outcomes(len(rolling.rows.ids), options),
-        Baselines(rolling, options),
-    )
+    notices = Notices(rolling.rows.ids)
+    outcomes = Outcomes(len(rolling.rows.ids), options)
+    baselines = Baselines(rolling, options)
     every_cut = zip(*map(rolling.cuts, readings.values()), strict=True)
     for window, cuts in enumerate(tqdm(every_cut, total=windows, unit="window", delay=5, leave=False, disable=None)):
         by_key: dict[str, Cut] = dict(zip(readings, cuts, strict=True))
@@ -91,10 +89,8 @@ def backtest(
         outcomes.add(cuts[0])
         # Only what a plot shows is kept, or memory would grow by a whole table with each window.
         history = shown_history(options.horizon, options.total)
-        shown, origins = (
-            cuts[0].table.around(cuts[0].origins, history, options.horizon),
-            np.full(len(cuts[0].origins), history),
-        )
+        shown = cuts[0].table.around(cuts[0].origins, history, options.horizon)
+        origins = np.full(len(cuts[0].origins), history)
         for name, forecast in found.items():
             forecasts[name].append(replace(forecast, table=shown, origins=origins))
     notices.tell()
@@ -108,10 +104,8 @@ def backtest(
     overlaps = {
         name: trained_on_period(name, model.notes, first.table, first.origins) for name, model in models.items()
     }
-    caveats, unscored = (
-        [*filter(None, overlaps.values()), *measured_afterwards(rolling.whole)],
-        left_out(rolling.rows.ids, truth),
-    )
+    caveats = [*filter(None, overlaps.values()), *measured_afterwards(rolling.whole)]
+    unscored = left_out(rolling.rows.ids, truth)
     for message in caveats + unscored:
         notice(message)
     scores = []

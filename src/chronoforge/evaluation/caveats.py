@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.checkpoint.folder import Notes
-from chronoforge.data.tables.keys import names_of
+from chronoforge.data.tables.parsing.keys import names_of
 from chronoforge.data.tables.table import Table
 from chronoforge.evaluation.metrics import Truth
 

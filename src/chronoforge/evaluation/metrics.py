@@ -58,10 +58,8 @@ class Outcomes:
         self.facts.append(_for_all_series(facts, table, self.count))
 
     def truth(self) -> Truth:
-        actuals, (scales, lengths, sizes, zeros, whole) = (
-            np.stack(self.actuals),
-            np.moveaxis(np.stack(self.facts), -1, 0),
-        )
+        actuals = np.stack(self.actuals)
+        (scales, lengths, sizes, zeros, whole) = np.moveaxis(np.stack(self.facts), -1, 0)
         actuals[np.isnan(lengths)] = np.nan
         segments = {"all": ~np.isnan(lengths)}
         segments |= _bands("history", lengths, [30, 100, 500], "steps") | _thirds("scale", sizes)

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.cutoffs import reference_ends
-from chronoforge.data.tables.files import TableInput, read_cells
+from chronoforge.data.tables.opening.files import TableInput, read_cells
+from chronoforge.data.tables.parsing.rows import Rows, read_rows, wanted_columns
 from chronoforge.data.tables.reading import Cut, Snapshot
-from chronoforge.data.tables.rows import Rows, read_rows, wanted_columns
-from chronoforge.data.tables.survey import end_of_record
+from chronoforge.data.tables.steps.cutoffs import reference_ends
+from chronoforge.data.tables.steps.survey import end_of_record
 from chronoforge.errors import InputError, notice
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from chronoforge.checkpoint.folder import Notes, read_model, read_notes
 from chronoforge.checkpoint.locate import locate_model
-from chronoforge.data.tables.files import TableInput
+from chronoforge.data.tables.opening.files import TableInput
 from chronoforge.errors import InputError, listing, notice
 from chronoforge.forecast.history import read_history
 from chronoforge.forecast.notices import Notices

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.files import TableInput
 from chronoforge.data.tables.future import with_plan
+from chronoforge.data.tables.opening.files import TableInput
 from chronoforge.data.tables.reading import Cut, Snapshot, read_snapshot
-from chronoforge.data.tables.survey import end_of_record
+from chronoforge.data.tables.steps.survey import end_of_record
 from chronoforge.errors import InputError, notice
 
 OTHER_UNIT = 20  # times its whole history: cents for dollars, or percent for a share

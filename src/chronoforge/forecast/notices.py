@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 
-from chronoforge.data.tables.keys import names_of
+from chronoforge.data.tables.parsing.keys import names_of
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import listing, notice
 from chronoforge.forecast.engine import Chunk

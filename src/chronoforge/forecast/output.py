@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chronoforge.data.tables.folders import PARQUET_SUFFIXES
+from chronoforge.data.tables.opening.folders import PARQUET_SUFFIXES
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError
 from chronoforge.files import atomically

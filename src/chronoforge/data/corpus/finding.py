@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from chronoforge.config.sources import HubSpec, LocalSpec
-from chronoforge.data.tables.folders import table_files
+from chronoforge.data.tables.opening.folders import table_files
 from chronoforge.errors import InputError, suggestion
 
 Fetch = Callable[[list[str]], Path]  # makes the files that match these patterns local, and gives the repository's root

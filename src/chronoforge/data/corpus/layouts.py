@@ -9,8 +9,8 @@ import xxhash
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Column, Panel, Role, Runs, roles_of
-from chronoforge.data.tables.grid import DAY, DAYS_OF_MONTH, FIXED, MONTH, Frequency, ordinals, parse_frequency
-from chronoforge.data.tables.numbers import distinct_texts
+from chronoforge.data.tables.parsing.numbers import distinct_texts
+from chronoforge.data.tables.steps.grid import DAY, DAYS_OF_MONTH, FIXED, MONTH, Frequency, ordinals, parse_frequency
 from chronoforge.errors import InputError, listing
 
 PAST_FEATURES = "past_feat_dynamic_real"

@@ -23,9 +23,9 @@ from chronoforge.data.corpus.reading import corpus_panels, is_corpus
 from chronoforge.data.corpus.store import MIN_STEPS, Store, StoreWriter
 from chronoforge.data.opening import check_sources
 from chronoforge.data.panel import Panel
-from chronoforge.data.tables.files import read_files
+from chronoforge.data.tables.opening.files import read_files
+from chronoforge.data.tables.parsing.rows import wanted_columns
 from chronoforge.data.tables.reading import read_table
-from chronoforge.data.tables.rows import wanted_columns
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, notice
 from chronoforge.files import remove

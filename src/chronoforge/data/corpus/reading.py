@@ -10,7 +10,7 @@ import pyarrow.parquet
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.layouts import corpus_panel, holds_series
 from chronoforge.data.panel import Panel
-from chronoforge.data.tables.folders import PARQUET_SUFFIXES
+from chronoforge.data.tables.opening.folders import PARQUET_SUFFIXES
 from chronoforge.errors import InputError
 
 _FORMATS = {".arrow": "arrow"} | dict.fromkeys(PARQUET_SUFFIXES, "parquet")

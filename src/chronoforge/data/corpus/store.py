@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 
 from chronoforge.data.panel import Column, Panel
-from chronoforge.data.tables.grid import Grid
-from chronoforge.data.tables.timeline import Clock, Timeline
+from chronoforge.data.tables.steps.grid import Grid
+from chronoforge.data.tables.steps.timeline import Clock, Timeline
 from chronoforge.errors import InputError
 from chronoforge.files import atomically, write_text
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.data.panel import Runs
-from chronoforge.data.tables.keys import names_of
-from chronoforge.data.tables.repeats import differ
-from chronoforge.data.tables.rows import Rows
-from chronoforge.data.tables.timeline import Timeline
+from chronoforge.data.tables.parsing.keys import names_of
+from chronoforge.data.tables.parsing.repeats import differ
+from chronoforge.data.tables.parsing.rows import Rows
+from chronoforge.data.tables.steps.timeline import Timeline
 from chronoforge.errors import InputError
 
 RARE_CHANGES = 0.15  # of a series' rows: few enough that a change on a day with a sale tells next to nothing

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.data.panel import Column, Runs
-from chronoforge.data.tables.cells import Cells, plain
-from chronoforge.data.tables.dates import Times, read_times
-from chronoforge.data.tables.files import TableInput, read_cells
-from chronoforge.data.tables.keys import names_of, read_keys
-from chronoforge.data.tables.numbers import read_values
-from chronoforge.data.tables.repeats import first_conflict, sort_rows
+from chronoforge.data.tables.opening.cells import Cells, plain
+from chronoforge.data.tables.opening.files import TableInput, read_cells
+from chronoforge.data.tables.parsing.dates import Times, read_times
+from chronoforge.data.tables.parsing.keys import names_of, read_keys
+from chronoforge.data.tables.parsing.numbers import read_values
+from chronoforge.data.tables.parsing.repeats import first_conflict, sort_rows
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, listing, notice
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.absent import refuse_unexplained_gaps
-from chronoforge.data.tables.cells import Cells
-from chronoforge.data.tables.files import TableInput, read_cells
-from chronoforge.data.tables.keys import names_of
+from chronoforge.data.tables.opening.cells import Cells
+from chronoforge.data.tables.opening.files import TableInput, read_cells
+from chronoforge.data.tables.parsing.keys import names_of
+from chronoforge.data.tables.parsing.rows import Rows, read_rows, wanted_columns
 from chronoforge.data.tables.resample import Periods
-from chronoforge.data.tables.rows import Rows, read_rows, wanted_columns
-from chronoforge.data.tables.survey import mention_grids, survey_of
+from chronoforge.data.tables.steps.survey import mention_grids, survey_of
 from chronoforge.data.tables.table import Table, lay_out
 from chronoforge.errors import InputError, notice
 

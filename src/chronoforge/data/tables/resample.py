@@ -6,11 +6,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from chronoforge.data.panel import Runs
-from chronoforge.data.tables.grid import DAY, FIXED, LAST_DAY, MONTH, Frequency, Grid, parse_frequency
-from chronoforge.data.tables.repeats import combined
-from chronoforge.data.tables.rows import Rows
+from chronoforge.data.tables.parsing.repeats import combined
+from chronoforge.data.tables.parsing.rows import Rows
+from chronoforge.data.tables.steps.grid import DAY, FIXED, LAST_DAY, MONTH, Frequency, Grid, parse_frequency
+from chronoforge.data.tables.steps.timeline import Timeline
 from chronoforge.data.tables.table import Table, blank_panel
-from chronoforge.data.tables.timeline import Timeline
 from chronoforge.errors import InputError
 
 DORMANT_WEEKS = 8  # a time of the week that stays empty this long, in a series that goes on, is closed for now

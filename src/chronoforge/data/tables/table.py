@@ -10,10 +10,10 @@ import pandas as pd
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Column, Panel, Runs
 from chronoforge.data.tables.absent import Filler
-from chronoforge.data.tables.keys import name_of, names_of
-from chronoforge.data.tables.rows import Rows
-from chronoforge.data.tables.survey import Survey
-from chronoforge.data.tables.timeline import Timeline
+from chronoforge.data.tables.parsing.keys import name_of, names_of
+from chronoforge.data.tables.parsing.rows import Rows
+from chronoforge.data.tables.steps.survey import Survey
+from chronoforge.data.tables.steps.timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,8 @@ class Table:
 
     def around(self, origins: np.ndarray, history: int, horizon: int) -> Self:
         """Only the targets near each origin, which becomes step `history`."""
-        targets, timeline = (
-            self.panel.with_role("target"),
-            replace(self.timeline, first=self.timeline.first + origins - history),
-        )
+        targets = self.panel.with_role("target")
+        timeline = replace(self.timeline, first=self.timeline.first + origins - history)
         block = self.panel.cut(timeline.series, origins, history, horizon, targets)
         lengths, columns = np.full(len(origins), history + horizon), self.panel.columns[: len(targets)]
         return replace(

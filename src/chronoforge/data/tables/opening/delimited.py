@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from chronoforge.data.tables.cells import Cells, match_names, plain
+from chronoforge.data.tables.opening.cells import Cells, match_names, plain
 from chronoforge.errors import InputError, listing
 
 SEPARATORS = ",;\t|"

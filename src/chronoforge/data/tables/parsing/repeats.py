@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from chronoforge.data.panel import Column, Runs
-from chronoforge.data.tables.grid import DAY
+from chronoforge.data.tables.steps.grid import DAY
 
 STRAY_ROWS, STRAY_SHARE = 5, 0.05  # more copies than both of these are no accident
 LATER_LINES, USUAL_SHARE = 10, 0.95
@@ -36,6 +36,19 @@ def too_many_copies(series: np.ndarray, repeated: np.ndarray) -> bool:
     copies = np.bincount(repeated, minlength=len(rows))
     limits = np.maximum(STRAY_ROWS, STRAY_SHARE * np.append(rows, len(series)))
     return bool((np.append(copies, len(repeated)) > limits).any())
+
+
+def added_up(
+    values: Sequence[np.ndarray], columns: Sequence[Column], order: np.ndarray, repeats: np.ndarray
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The sorted values with each row's repeats added to it, and one of the rows that each came from."""
+    lines = Runs(np.diff(np.delete(np.arange(len(order) + 1), repeats)))
+    # By value too, so that neither a sum's rounding nor a tie between labels depends on the file's order.
+    order = order[np.lexsort([*(numbers[order] for numbers in values), lines.rows()[0]])]
+    pairs = zip(values, columns, strict=True)
+    return [combined(numbers[order], column, lines, "sum", skip_empty=True) for numbers, column in pairs], order[
+        lines.first
+    ]
 
 
 def combined(values: np.ndarray, column: Column, runs: Runs, how: str, skip_empty: bool = False) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.data.panel import Runs
-from chronoforge.data.tables.grid import DAY, Grid
-from chronoforge.data.tables.rows import Rows
-from chronoforge.data.tables.timeline import Timeline
+from chronoforge.data.tables.parsing.rows import Rows
+from chronoforge.data.tables.steps.grid import DAY, Grid
+from chronoforge.data.tables.steps.timeline import Timeline
 
 FEWEST_DAYS, FEWEST_WEEKS = 4, 3
 BUSINESS_DAYS = 10  # weekends off are so usual that two working weeks show them
@@ -29,10 +29,8 @@ def with_closures(timeline: Timeline, rows: Rows, steps: np.ndarray) -> Timeline
     grids, numbers, circles = list(timeline.grids), timeline.grid.copy(), rows.circles()
     for grid, places in timeline.by_grid(rows.series):
         series = rows.series[places]
-        members, member = (
-            np.unique(series[np.diff(series, prepend=-1) > 0]),
-            np.cumsum(np.diff(series, prepend=-1) > 0) - 1,
-        )
+        members = np.unique(series[np.diff(series, prepend=-1) > 0])
+        member = np.cumsum(np.diff(series, prepend=-1) > 0) - 1
         if not grid.slots or not gappy[members].any():
             continue
         slots = grid.week_slots(timeline.first[series] + steps[places])

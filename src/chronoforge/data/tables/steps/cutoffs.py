@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chronoforge.data.tables.timeline import Timeline
+from chronoforge.data.tables.steps.timeline import Timeline
 
 NEARLY_ALL, STANDS_OUT = 0.9, 3
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.cells import Cells, is_text, plain
+from chronoforge.data.tables.opening.cells import Cells, is_text, plain
 from chronoforge.errors import InputError, notice
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"]

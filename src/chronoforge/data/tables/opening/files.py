@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from chronoforge.data.tables.cells import Cells, match_names
-from chronoforge.data.tables.delimited import from_csv, from_workbook
-from chronoforge.data.tables.folders import PARQUET_SUFFIXES, SHEET_SUFFIXES, partition_values, table_files
+from chronoforge.data.tables.opening.cells import Cells, match_names
+from chronoforge.data.tables.opening.delimited import from_csv, from_workbook
+from chronoforge.data.tables.opening.folders import PARQUET_SUFFIXES, SHEET_SUFFIXES, partition_values, table_files
 from chronoforge.errors import InputError
 
 TableInput: TypeAlias = str | Path | pd.DataFrame

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from chronoforge.data.tables.cells import Cells, is_blank, plain
-from chronoforge.data.tables.numbers import distinct
+from chronoforge.data.tables.opening.cells import Cells, is_blank, plain
+from chronoforge.data.tables.parsing.numbers import distinct
 from chronoforge.errors import InputError, listing, notice
 
 

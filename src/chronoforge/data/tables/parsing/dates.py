@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.cells import Cells
-from chronoforge.data.tables.grid import DAY
-from chronoforge.data.tables.numbers import distinct, distinct_texts
-from chronoforge.data.tables.timeline import Clock
+from chronoforge.data.tables.opening.cells import Cells
+from chronoforge.data.tables.parsing.numbers import distinct, distinct_texts
+from chronoforge.data.tables.steps.grid import DAY
+from chronoforge.data.tables.steps.timeline import Clock
 from chronoforge.errors import InputError
 
 _OFFSET = r"(:\d\d(?:\.\d+)?)\s?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"

@@ -7,11 +7,11 @@ import pandas as pd
 from scipy.special import gammaln
 
 from chronoforge.data.panel import Runs
-from chronoforge.data.tables.closures import describe_calendar, with_closures
-from chronoforge.data.tables.frequency import infer_timeline, refuse_irregular
-from chronoforge.data.tables.keys import names_of
-from chronoforge.data.tables.rows import Rows
-from chronoforge.data.tables.timeline import Timeline
+from chronoforge.data.tables.parsing.keys import names_of
+from chronoforge.data.tables.parsing.rows import Rows
+from chronoforge.data.tables.steps.closures import describe_calendar, with_closures
+from chronoforge.data.tables.steps.frequency import infer_timeline, refuse_irregular
+from chronoforge.data.tables.steps.timeline import Timeline
 from chronoforge.errors import InputError, notice
 
 MAX_SERIES_STEPS = 100_000_000
@@ -50,10 +50,8 @@ def survey_of(rows: Rows, ends: np.ndarray | int | None) -> Survey:
     lengths = steps[runs.last] + 1
     explained = timeline.each(lambda grid: bool(grid.open)) & (runs.counts >= 0.75 * lengths)
     for series in doubtful[~explained[doubtful]].tolist():
-        own, frequency = (
-            rows.ticks[runs.first[series] : runs.last[series] + 1],
-            timeline.grids[timeline.grid[series]].frequency,
-        )
+        own = rows.ticks[runs.first[series] : runs.last[series] + 1]
+        frequency = timeline.grids[timeline.grid[series]].frequency
         refuse_irregular(own, frequency, rows.clock, f"{rows.origin}: {rows.name(series)}")
     _refuse_mistyped_dates(rows, steps, runs, rows.series, rows.ticks)
 
@@ -63,11 +61,9 @@ def survey_of(rows: Rows, ends: np.ndarray | int | None) -> Survey:
     if rows.spec.absent == "zero":
         _refuse_lone_times(rows, timeline)
         lead = _quiet_lead(rows, timeline, steps)
-        timeline, steps, lengths = (
-            replace(timeline, first=timeline.first - lead),
-            steps + runs.spread(lead),
-            lengths + lead,
-        )
+        timeline = replace(timeline, first=timeline.first - lead)
+        steps = steps + runs.spread(lead)
+        lengths = lengths + lead
     if lengths.max() > MAX_SERIES_STEPS or lengths.sum(dtype=float) * len(rows.columns) > MAX_TABLE_CELLS:
         raise InputError(f"{rows.origin} spans too many steps up to {rows.clock.show(ends.max() - 1)}. {_LIMIT}")
     return Survey(timeline, lengths, ends, steps)

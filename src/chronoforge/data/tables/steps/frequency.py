@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.data.panel import Runs
-from chronoforge.data.tables.grid import (
+from chronoforge.data.tables.parsing.rows import Rows
+from chronoforge.data.tables.steps.grid import (
     BUSINESS_DAY,
     DAY,
     DAYS_OF_MONTH,
@@ -22,8 +23,7 @@ from chronoforge.data.tables.grid import (
     ordinals,
     parse_frequency,
 )
-from chronoforge.data.tables.rows import Rows
-from chronoforge.data.tables.timeline import Clock, Timeline
+from chronoforge.data.tables.steps.timeline import Clock, Timeline
 from chronoforge.errors import InputError, listing
 
 ENOUGH_GAPS = 4

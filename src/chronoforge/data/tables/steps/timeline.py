@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from chronoforge.data.tables.grid import Grid
+from chronoforge.data.tables.steps.grid import Grid
 
 
 @dataclass(frozen=True)

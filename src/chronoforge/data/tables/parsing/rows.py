@@ -10,13 +10,19 @@ import pandas as pd
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Column, Role, Runs, roles_of
-from chronoforge.data.tables.cells import Cells
-from chronoforge.data.tables.dates import Times, end_of, read_times
-from chronoforge.data.tables.grid import DAY, FIXED, HOUR, WEEK, parse_frequency
-from chronoforge.data.tables.keys import Keys, mention_lookalikes, name_of, read_keys
-from chronoforge.data.tables.numbers import read_values
-from chronoforge.data.tables.repeats import combined, first_conflict, sort_rows, stops_in_mid_day, too_many_copies
-from chronoforge.data.tables.timeline import Clock
+from chronoforge.data.tables.opening.cells import Cells
+from chronoforge.data.tables.parsing.dates import Times, end_of, read_times
+from chronoforge.data.tables.parsing.keys import Keys, mention_lookalikes, name_of, read_keys
+from chronoforge.data.tables.parsing.numbers import read_values
+from chronoforge.data.tables.parsing.repeats import (
+    added_up,
+    first_conflict,
+    sort_rows,
+    stops_in_mid_day,
+    too_many_copies,
+)
+from chronoforge.data.tables.steps.grid import DAY, FIXED, HOUR, WEEK, parse_frequency
+from chronoforge.data.tables.steps.timeline import Clock
 from chronoforge.errors import InputError, listing, notice
 
 _OPTIONS: dict[Role, str] = {"target": "--target (a source's `targets`)", "known": "--known", "past": "--past"}
@@ -108,12 +114,7 @@ def read_rows(cells: Cells, spec: TableSpec) -> Rows:
         step = None
     order, repeats = sort_rows(ids.codes, np.unique(ticks, return_inverse=True)[1][times.codes])
     if repeats.size and spec.repeats == "sum":
-        lines = Runs(np.diff(np.delete(np.arange(len(order) + 1), repeats)))
-        # By value too, so that neither a sum's rounding nor a tie between labels depends on the file's order.
-        order = order[np.lexsort([*(numbers[order] for numbers in values), lines.rows()[0]])]
-        pairs = zip(values, columns, strict=True)
-        values = [combined(numbers[order], column, lines, "sum", skip_empty=True) for numbers, column in pairs]
-        order = order[lines.first]
+        values, order = added_up(values, columns, order, repeats)
     else:
         if repeats.size:
             _check_copies(cells.origin, spec, ids, values, order, repeats, clock, ticks[times.codes])
@@ -121,21 +122,21 @@ def read_rows(cells: Cells, spec: TableSpec) -> Rows:
         values = [values.pop(0)[order] for _ in columns]
 
     runs = Runs(np.bincount(ids.codes[order] if repeats.size else ids.codes))
-    families, written = _families(cells, spec, order, runs), replace(times, codes=times.codes[:0].copy())
-    series = (ids.values, np.arange(len(ids.values)), families)
     return Rows(
-        cells.origin,
-        spec,
-        columns,
-        categories,
-        clock,
-        written,
-        *series,
-        runs,
-        ticks[times.codes[order]],
-        values,
-        as_of,
-        step,
+        origin=cells.origin,
+        spec=spec,
+        columns=columns,
+        categories=categories,
+        clock=clock,
+        times=replace(times, codes=np.zeros(0, np.int64)),
+        ids=ids.values,
+        numbers=np.arange(len(ids.values)),
+        families=_families(cells, spec, order, runs),
+        runs=runs,
+        ticks=ticks[times.codes[order]],
+        values=values,
+        as_of=as_of,
+        bin=step,
     )
 
 

@@ -1,0 +1,1 @@
+"""From files, folders and frames to named columns of cells."""

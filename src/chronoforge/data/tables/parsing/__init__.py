@@ -1,0 +1,1 @@
+"""From cells to rows: which series, what time, what values."""

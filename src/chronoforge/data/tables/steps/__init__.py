@@ -1,0 +1,1 @@
+"""Which times are steps, and where each series begins and ends."""

@@ -35,9 +35,14 @@ class QuietHandler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
 
-def hub_handler(root, downloads):
+def hub_handler(root, downloads, refusals=()):
+    """`refusals` are statuses to answer the next requests with."""
+    refusals = list(refusals)
+
     class Handler(QuietHandler):
         def do_GET(self):
+            if refusals and "/datasets/" in self.path:
+                return self.answer(refusals.pop(0))
             api, name, rest = re.fullmatch(
                 r"(/api)?/datasets/([^/]+/[^/]+)(.*)", unquote(urlparse(self.path).path)
             ).groups()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import pickle
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,9 +22,11 @@ from chronoforge import InputError
 from chronoforge.cli import main
 from chronoforge.config.loading import load_config
 from chronoforge.config.sources import LocalSpec
-from chronoforge.data.corpus import preparing
+from chronoforge.data.corpus import integrity, preparing, space
 from chronoforge.data.corpus.benchmarks import benchmarks_of
+from chronoforge.data.corpus.hub import Repository
 from chronoforge.data.corpus.preparing import prepare_sources
+from chronoforge.data.opening import open_sampler
 
 CHRONOS, LOTSA = "autogluon/chronos_datasets", "Salesforce/lotsa_data"
 
@@ -141,11 +145,12 @@ def test_hub_sets_are_fetched_once_and_then_need_no_hub(tmp_path):
         command = [*COMMAND, "data", "prepare", write_config(data={"sources": sources, "cache": "cache"})]
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
-    with serving(hub_handler(Path("hub").absolute(), downloads)) as endpoint:
+    with serving(hub_handler(Path("hub").absolute(), downloads, [429])) as endpoint:
         fetched = run(endpoint, sources)
         misspelt = run(endpoint, [{"hub": CHRONOS, "name": "taxi_1H"}])
         no_repository = run(endpoint, [{"hub": "nobody/nothing", "name": "x"}])
     assert "taxi_1h: 3 series, 150 values" in fetched.stdout, fetched.stderr
+    assert fetched.stderr.splitlines() == [f"notice: the hub answered 429 for {CHRONOS}:taxi_1h; trying again in 2 s."]
     assert fetched.stdout.count("PEMS03: 2 series, 40 values") == 2
     assert not [path for path in downloads if "unwanted" in path or "cache-" in path]
     assert run(endpoint, sources).stdout == fetched.stdout
@@ -280,3 +285,54 @@ def test_a_table_prepared_without_calendars_still_opens_and_is_prepared_again_fo
     (new,) = prepare("sales.csv")
     assert new.earlier.folder == old.folder != new.folder
     assert new.earlier.open().values.tolist() == new.open().values.tolist() == sales(60)["target"].tolist()
+
+
+def zero(file, offset):
+    with file.open("r+b") as content:
+        content.seek(offset)
+        content.write(bytes(64))
+
+
+@pytest.mark.parametrize("name", ["values.bin", "index.bin"])
+@pytest.mark.parametrize("stored_without_sums", [False, True])
+def test_changed_bytes_are_found_when_a_store_is_opened(name, stored_without_sums):
+    sales(300, "abcd").to_csv("sales.csv", index=False)
+    for sums in prepare("sales.csv")[0].folder.glob("*.sums" if stored_without_sums else "none"):
+        sums.unlink()
+    (store,) = prepare("sales.csv")
+    zero(store.folder / name, 8)
+    with pytest.raises(InputError, match=f"damaged .{name} has changed"):
+        store.open()
+
+
+@pytest.mark.parametrize("harm", [lambda file: zero(file, 500_000), lambda file: os.truncate(file, 400_000)])
+def test_damage_to_a_large_store_is_found_before_it_is_read_even_in_mid_run(monkeypatch, harm):
+    monkeypatch.setattr(integrity, "CHECKED_AT_ONCE", 0)
+    sales(20_000, "abcd", freq="h").to_parquet("sales.parquet")
+    (store,) = prepare("sales.parquet")
+    panel, window = store.open(), (np.array([3]), np.array([2600]), 200, 10)
+    assert not np.isnan(panel.cut(*window)).any()
+    assert panel.guard.unchecked.sum() == len(panel.guard.unchecked) - 1
+    harm(store.folder / "values.bin")
+    with pytest.raises(InputError, match="is damaged"):
+        panel.cut(*window)
+
+
+def test_a_worker_that_is_not_forked_gets_a_path_and_not_the_corpus():
+    sales(20_000, "abcd", freq="h").to_parquet("sales.parquet")
+    config = load_config(write_config(data={"sources": ["sales.parquet"]}))
+    sampler = open_sampler(config, prepare_sources(config), 16)
+    pickled = pickle.dumps(sampler)
+    assert len(pickled) < 20_000
+    np.testing.assert_array_equal(*(each.build(each.plan(0)[0]).values for each in (sampler, pickle.loads(pickled))))
+
+
+def test_the_size_of_a_download_is_stated_and_must_fit_before_it_starts(monkeypatch, caplog):
+    monkeypatch.setattr(
+        Repository, "fetch", lambda self, patterns: Path("nothing") if patterns == ["README.md"] else 1 / 0
+    )
+    monkeypatch.setattr(Repository, "sizes", lambda self, patterns: (30 * 10**9, 20 * 10**9))
+    monkeypatch.setattr(space.shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(0, 0, 25 * 10**9))
+    with pytest.raises(InputError, match=r"need about 30 GB .* has 25 GB free\. Set data\.cache"):
+        prepare({"hub": CHRONOS, "name": "taxi_1h"})
+    assert "downloading 20 GB" in caplog.text

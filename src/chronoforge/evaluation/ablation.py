@@ -6,7 +6,6 @@ from typing import Unpack
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from chronoforge.config.architecture import MODES
 from chronoforge.config.tables import TableSpec
@@ -21,6 +20,7 @@ from chronoforge.forecast.notices import Notices
 from chronoforge.forecast.options import Keywords, Options, split_options
 from chronoforge.forecast.output import Forecast
 from chronoforge.forecast.predictor import Predictor
+from chronoforge.progress import Bar
 
 PARTS = ("pooling", "weight shape", "routing")  # the steps from each of MODES to the next
 
@@ -57,9 +57,7 @@ def ablate(
     routings = [model.network.architecture.rerouted([rule(*run)]).modes for run in runs]
     medians: dict[tuple, list[Forecast]] = defaultdict(list)
     notices, outcomes = Notices(rolling.rows.ids), Outcomes(count, options)
-    for window, cut in enumerate(
-        tqdm(rolling.cuts(), total=windows, unit="window", delay=5, leave=False, disable=None)
-    ):
+    for window, cut in enumerate(Bar(rolling.cuts(), total=windows, unit="window")):
         if not window and (caveat := trained_on_period("the model", model.notes, *cut)):
             notice(caveat)
         outcomes.add(cut)

@@ -7,7 +7,6 @@ from typing import Unpack
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.opening.files import TableInput, read_cells
@@ -25,6 +24,7 @@ from chronoforge.forecast.notices import Notices
 from chronoforge.forecast.options import Keywords, Options
 from chronoforge.forecast.output import Forecast, shown_history
 from chronoforge.forecast.predictor import Predictor
+from chronoforge.progress import Bar
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def backtest(
     outcomes = Outcomes(len(rolling.rows.ids), options)
     baselines = Baselines(rolling, options)
     every_cut = zip(*map(rolling.cuts, readings.values()), strict=True)
-    for window, cuts in enumerate(tqdm(every_cut, total=windows, unit="window", delay=5, leave=False, disable=None)):
+    for window, cuts in enumerate(Bar(every_cut, total=windows, unit="window")):
         by_key: dict[str, Cut] = dict(zip(readings, cuts, strict=True))
         found = {}
         for name, model in models.items():

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from tqdm import tqdm
 
 from chronoforge.data.grouping import grouped
 from chronoforge.data.tables.table import Table
@@ -17,6 +16,7 @@ from chronoforge.forecast.quantiles import at_levels, at_scores, mean_of
 from chronoforge.forecast.totals import as_totals
 from chronoforge.model.hardware import keeping_freed_memory
 from chronoforge.model.network import Network
+from chronoforge.progress import Bar
 
 MAX_FORECAST_VALUES = 2_000_000_000
 
@@ -54,7 +54,7 @@ class Predictor:
         chunks = forecast_chunks(self.network, panel, members, options.horizon, options.context, options.allow_negative)
         with (
             keeping_freed_memory(),
-            tqdm(total=len(origins), unit="series", delay=5, mininterval=1, leave=False, disable=None) as progress,
+            Bar(total=len(origins), unit="series") as progress,
         ):
             for chunk in chunks:
                 yield as_totals(chunk, panel.columns, self.levels, self.seasons) if options.total else chunk

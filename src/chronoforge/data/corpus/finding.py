@@ -5,7 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from chronoforge.config.sources import HubSpec, LocalSpec
+from chronoforge.config.sources import HubSpec, LocalSpec, RealSpec
+from chronoforge.data.corpus.hub import Repository
 from chronoforge.data.tables.opening.folders import table_files
 from chronoforge.errors import InputError, suggestion
 
@@ -14,7 +15,7 @@ Fetch = Callable[[list[str]], Path]  # makes the files that match these patterns
 
 def source_files(source: LocalSpec | HubSpec) -> list[Path]:
     if isinstance(source, HubSpec):
-        return _in_repository(source, lambda patterns: _download(source, patterns))
+        return _in_repository(source, Repository(source).fetch)
     path = Path(source.path).expanduser()
     if not path.exists():
         raise InputError(f"No file or folder {path}. Check data.sources; paths start at the working directory.")
@@ -23,16 +24,27 @@ def source_files(source: LocalSpec | HubSpec) -> list[Path]:
     return table_files(path)
 
 
+def source_bytes(source: RealSpec) -> tuple[int, int]:
+    """The size of a source's files, and of those that are still to be downloaded."""
+    if isinstance(source, HubSpec):
+        repository = Repository(source)
+        return repository.sizes(_patterns(source.name, _card_configs(repository.fetch(["README.md"]) / "README.md")))
+    return sum(file.stat().st_size for file in source_files(source)) if isinstance(source, LocalSpec) else 0, 0
+
+
+def _patterns(name: str, configs: dict[str, list[str]]) -> list[str]:
+    return configs.get(name) or [f"{name}/*.json", f"{name}/data-*.arrow", f"{name}/*.parquet"]
+
+
 def _in_repository(source: LocalSpec | HubSpec, fetch: Fetch) -> list[Path]:
     """A repository declares Parquet configs in its card, or keeps each subset in a folder."""
     name = str(source.name)
     configs = _card_configs(fetch(["README.md"]) / "README.md")
+    root = fetch(_patterns(name, configs))
     if name in configs:
-        root = fetch(configs[name])
         files = sorted({file for pattern in configs[name] for file in root.glob(pattern)})
     else:
-        folder = fetch([f"{name}/*.json", f"{name}/data-*.arrow", f"{name}/*.parquet"]) / name
-        files = table_files(folder) if folder.is_dir() else []
+        files = table_files(root / name) if (root / name).is_dir() else []
     if not files:
         raise InputError(
             f"{source.label.removesuffix(f':{name}')} has no data set {name!r}.{suggestion(name, configs)}"
@@ -56,21 +68,3 @@ def _card_configs(card: Path) -> dict[str, list[str]]:
 
 def _as_list(value: object) -> list:
     return value if isinstance(value, list) else [value]
-
-
-def _download(source: HubSpec, patterns: list[str]) -> Path:
-    from huggingface_hub import HfApi, snapshot_download
-    from huggingface_hub.errors import RepositoryNotFoundError, RevisionNotFoundError
-
-    repository = source.hub
-    try:
-        # Asking first keeps an unreachable hub from passing off a half-filled cache as the data set.
-        revision = HfApi().dataset_info(repository, revision=source.revision, timeout=30).sha
-        return Path(snapshot_download(repository, repo_type="dataset", revision=revision, allow_patterns=patterns))
-    except (RepositoryNotFoundError, RevisionNotFoundError):
-        raise InputError(f"The hub has no data set {repository}. Check its name and revision, or log in.") from None
-    except Exception as error:  # the hub client passes on whatever its HTTP library raises
-        raise InputError(
-            f"Cannot fetch {source.label} from the hub ({type(error).__name__}: {error}). Run `chronoforge data "
-            "prepare` on a machine that reaches it and shares data.cache with this one."
-        ) from None

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import xxhash
 from filelock import FileLock
-from tqdm import tqdm
 
 from chronoforge.config.schema import Config
 from chronoforge.config.sources import HubSpec, LocalSpec, RealSpec, SourceRecord
@@ -20,6 +19,7 @@ from chronoforge.data.corpus.benchmarks import benchmarks_of, refuse_leaks
 from chronoforge.data.corpus.competitions import m1_panel
 from chronoforge.data.corpus.finding import source_files
 from chronoforge.data.corpus.reading import corpus_panels, is_corpus
+from chronoforge.data.corpus.space import check_space
 from chronoforge.data.corpus.store import MIN_STEPS, Store, StoreWriter
 from chronoforge.data.opening import check_sources
 from chronoforge.data.panel import Panel
@@ -29,6 +29,7 @@ from chronoforge.data.tables.reading import read_table
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, notice
 from chronoforge.files import remove
+from chronoforge.progress import Bar
 
 
 def prepare_sources(config: Config, fetch: bool = True) -> list[Store | None]:
@@ -38,15 +39,20 @@ def prepare_sources(config: Config, fetch: bool = True) -> list[Store | None]:
     # Every name and path is checked before the first long download.
     check_sources(config)
     stores = [_store(source, cache) if isinstance(source, RealSpec) else None for source in config.data.sources]
-    for source, store in zip(config.data.sources, stores, strict=True):
-        if fetch and isinstance(source, RealSpec) and store and not store.is_complete:
-            try:
-                cache.mkdir(parents=True, exist_ok=True)
-                with FileLock(f"{store.folder}.lock"):
-                    if not store.is_complete:
-                        _prepare(source, store.folder)
-            except OSError as error:
-                raise InputError(f"Cannot prepare {source.label} in {cache}: {error}. Set data.cache.") from None
+    pairs = zip(config.data.sources, stores, strict=True)
+    real = [(source, store) for source, store in pairs if fetch and isinstance(source, RealSpec) and store]
+    check_space([source for source, store in real if not store.is_complete], cache)
+    for source, store in real:
+        if store.is_complete:
+            store.add_missing_sums()
+            continue
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{store.folder}.lock"):
+                if not store.is_complete:
+                    _prepare(source, store.folder)
+        except OSError as error:
+            raise InputError(f"Cannot prepare {source.label} in {cache}: {error}. Set data.cache.") from None
     return stores
 
 
@@ -129,7 +135,7 @@ def _written_by_file(folder: Path, source: LocalSpec | HubSpec, files: list[Path
     if writer.state["parts"] != [str(file.resolve()) for file in files[: len(writer.state["parts"])]]:
         remove(folder)  # the hub has moved on since the interruption
         writer = StoreWriter(folder)
-    for file in tqdm(files, desc=f"preparing {source.label}", unit="file", leave=False, delay=1, disable=None):
+    for file in Bar(files, desc=f"preparing {source.label}", unit="file"):
         if not writer.has(str(file.resolve())):
             writer.add(str(file.resolve()), corpus_panels(file, source.table_spec))
     return writer

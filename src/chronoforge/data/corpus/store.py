@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,9 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from filelock import FileLock
 
+from chronoforge.data.corpus.integrity import Guard, damaged, sums_path, write_sums
 from chronoforge.data.panel import Column, Panel
 from chronoforge.data.tables.steps.grid import Grid
 from chronoforge.data.tables.steps.timeline import Clock, Timeline
@@ -44,11 +47,23 @@ class Store:
             # Mapping the recorded sizes fails if a file has been cut short.
             values = np.memmap(self.folder / VALUES, description["dtype"], "r", shape=description["values"])
             index = np.memmap(self.folder / INDEX, "<i8", "r", shape=(description["series"], 3))
+            Guard(self.folder / INDEX).check(np.array([0]), np.array([index.nbytes]))
+            guard = Guard(self.folder / VALUES)
         except InputError:
             raise
         except (OSError, ValueError) as error:
-            raise InputError(f"The prepared data in {self.folder} is damaged ({error}). Delete that folder.") from None
-        return Panel([Column(*column) for column in description["columns"]], np.asarray(values), *np.array(index.T))
+            raise damaged(self.folder, error) from None
+        lengths, starts, clusters = np.array(index.T)
+        columns = [Column(*column) for column in description["columns"]]
+        return _StoredPanel(columns, np.asarray(values), lengths, starts, clusters, guard)
+
+    def add_missing_sums(self) -> None:
+        """To a store that was prepared without them, unless it is read-only."""
+        if not sums_path(self.folder / VALUES).exists():
+            with suppress(OSError), FileLock(f"{self.folder}.lock"):
+                for file in (self.folder / INDEX, self.folder / VALUES):
+                    if not sums_path(file).exists():  # another rank may have come first
+                        write_sums(file)
 
     def timeline(self, panel: Panel) -> Timeline | None:
         """For a long table: what times the steps of its `panel` are."""
@@ -58,6 +73,29 @@ class Store:
             Grid(**grid | {key: tuple(grid[key]) for key in ("open", "days")}) for grid in self.description["grids"]
         ]
         return Timeline(Clock(), grids, np.array(self.description["cluster_grids"])[panel.clusters], panel.starts)
+
+
+@dataclass(frozen=True)
+class _StoredPanel(Panel):
+    guard: Guard
+
+    def cut(
+        self,
+        series: np.ndarray,
+        origins: np.ndarray,
+        history: int,
+        horizon: int,
+        columns: np.ndarray | None = None,
+        ends: np.ndarray | None = None,
+    ) -> np.ndarray:
+        every = np.arange(len(self.columns)) if columns is None else columns
+        edges = ((origins + reach).clip(0, self.lengths[series])[:, None] for reach in (-history, horizon))
+        self.guard.check(*(self.address(series[:, None], every, edge).ravel() * self.values.itemsize for edge in edges))
+        return super().cut(series, origins, history, horizon, columns, ends)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A loader worker that is not forked maps the files again, instead of getting a copy."""
+        return Store.open, (Store(self.guard.file.parent.absolute()),)
 
 
 class StoreWriter:
@@ -119,6 +157,8 @@ class StoreWriter:
             )
 
     def finish(self, **facts: Any) -> None:
+        for name in (INDEX, VALUES):
+            write_sums(self.folder / name)
         with atomically(self.folder / DESCRIPTION) as staged:
             staged.write_text(json.dumps(self.state | facts, indent=1))
         (self.folder / PROGRESS).unlink()

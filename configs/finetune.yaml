@@ -2,7 +2,7 @@
 model:
   init: amazon/chronos-2
 data:
-  context: 2048
+  context: auto
   horizon: 32
   # Windows look as they will when forecasting: whole histories, every column, nothing distorted.
   min_context: null

@@ -31,7 +31,7 @@ from chronoforge.model.block import Execution  # noqa: E402
 from chronoforge.model.cost import forward_flops, peak_flops  # noqa: E402
 from chronoforge.model.loss import pinball  # noqa: E402
 from chronoforge.model.network import Network  # noqa: E402
-from chronoforge.training.optimizer import Optimizer  # noqa: E402
+from chronoforge.training.learning.optimizer import MuonAdamW  # noqa: E402
 
 SECONDS, STEPS, HORIZON = 540, 12, 32
 PEER_ROWS = ["train/mix/*", "train/univariate/*", "train/groups-of-8/*", "forecast/1000/python/*"]
@@ -61,10 +61,9 @@ def refusing_waits(device: torch.device) -> Iterator[None]:
 
 
 def time_training(network: Network, batches: list[Batch], muon: bool) -> str:
-    device, dtype, parameters = network.reg.device, network.execution.dtype, dict(network.named_parameters())
-    matrices = [n for n, (name, p) in enumerate(parameters.items()) if muon and "blocks" in name and p.ndim == 2]
-    optimizer = Optimizer(list(parameters.values()), matrices, dtype, weight_decay=0.05, clip=1.0)
-    optimizer.rate, levels = 1e-4, network.reg.new_tensor(network.architecture.quantiles)
+    device, dtype, parameters = network.reg.device, network.execution.dtype, list(network.parameters())
+    optimizer = MuonAdamW(parameters, lr=1e-4, weight_decay=0.05, clip=1.0, muon_dtype=dtype if muon else None)
+    levels = network.reg.new_tensor(network.architecture.quantiles)
 
     def step(batch: Batch) -> None:
         batch = batch.to(device)

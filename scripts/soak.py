@@ -54,7 +54,7 @@ def main() -> None:
             subprocess.run([*train, f"run.dir={run}"], check=True, capture_output=True)
         weights = [(run / "model/model.safetensors").read_bytes() for run in (unbroken, broken)]
         logs = [pd.read_csv(run / "metrics.csv").filter(regex="^(step|train|val)") for run in (unbroken, broken)]
-    if weights[0] != weights[1] or not logs[0].equals(logs[1]) or logs[1]["step"].tolist() != [*range(1, steps + 1)]:
+    if weights[0] != weights[1] or not logs[0].equals(logs[1]) or logs[1]["step"].tolist() != [*range(steps + 1)]:
         sys.exit("The killed run differs from the unbroken one.")
     print(f"{arguments.kills} of {arguments.kills} kills survived: identical weights, and each step logged once.")
 

@@ -53,7 +53,8 @@ def sales(days=140, ids=("a",), start="2024-01-01", freq="D", seed=0):
 
 
 def metrics(run):
-    return pd.read_csv(Path(run) / "metrics.csv")
+    """The rows of the training steps, which follow that of step 0."""
+    return pd.read_csv(Path(run) / "metrics.csv", skiprows=lambda line: line == 1)
 
 
 def model_bytes(run):

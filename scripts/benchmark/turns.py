@@ -16,7 +16,7 @@ Side = Callable[[Lap], None]  # calls lap(units of work) after each repeat, and 
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    ["chronos.chronos2.trainer", "chronoforge.training.fit", "chronoforge.forecast.forecaster"]
+    ["chronos.chronos2.trainer", "chronoforge.training.run.fit", "chronoforge.forecast.forecaster"]
 )
 
 

@@ -7,15 +7,31 @@ from chronoforge.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from chronoforge.api import train
+    from chronoforge.config.loading import load_config
     from chronoforge.evaluation.ablation import ablate
     from chronoforge.evaluation.backtest import backtest
     from chronoforge.forecast.forecaster import Forecaster
+    from chronoforge.training.datamodule import Chronos2DataModule
+    from chronoforge.training.module import Chronos2Module
 
-__all__ = ["Forecaster", "InputError", "RunError", "ablate", "backtest", "train"]
+__all__ = [
+    "Chronos2DataModule",
+    "Chronos2Module",
+    "Forecaster",
+    "InputError",
+    "RunError",
+    "ablate",
+    "backtest",
+    "load_config",
+    "train",
+]
 _LAZY = {
+    "Chronos2DataModule": "chronoforge.training.datamodule",
+    "Chronos2Module": "chronoforge.training.module",
     "Forecaster": "chronoforge.forecast.forecaster",
     "ablate": "chronoforge.evaluation.ablation",
     "backtest": "chronoforge.evaluation.backtest",
+    "load_config": "chronoforge.config.loading",
     "train": "chronoforge.api",
 }
 

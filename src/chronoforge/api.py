@@ -17,16 +17,18 @@ def train(config: str | Path, overrides: Mapping[str, Any] | None = None) -> Pat
         # Slurm's warning can arrive during the slow imports, where it would otherwise kill the job.
         with signals.noting(signal.SIGUSR1):
             from chronoforge.config.loading import load_config
+            from chronoforge.config.schema import M3_MONTHLY
+            from chronoforge.training.run.sweep import as_trial
 
-            settings = load_config(config, overrides)
+            settings = as_trial(load_config(config, overrides))
 
-            from chronoforge.training.launch import launch
+            from chronoforge.training.cluster.launch import launch
 
             finished_here = launch(settings)
     finally:
         signals.received.clear()
     folder = Path(settings.run.dir).expanduser()
-    if finished_here and settings.run.score_on:
+    if finished_here and settings.run.score_on == M3_MONTHLY:
         from chronoforge.evaluation.m3 import report_m3_monthly
 
         report_m3_monthly(folder)

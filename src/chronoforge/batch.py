@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from chronoforge.config.architecture import KINDS, Architecture, Kind
+
+Steps = TypeVar("Steps", int, np.ndarray)
 
 FLAT_SCALE = 1e-5  # the format's stand-in for a standard deviation of zero
 LABEL_LIMIT = 74.0  # standard deviations, or 5 after asinh: bounds what one wild window adds to the loss
@@ -128,9 +130,14 @@ class _Tokens(NamedTuple):
     kinds: np.ndarray
 
 
+def patch_count(steps: Steps, patch_size: int) -> Steps:
+    """Patches that cover `steps`; the last may be partly empty."""
+    return (steps + patch_size - 1) // patch_size
+
+
 def row_tokens(history: int | np.ndarray, horizon: int, patch_size: int) -> np.ndarray:
     """Tokens in a fully observed row."""
-    return np.asarray(-(-history // patch_size) + 1 + -(-horizon // patch_size))
+    return np.asarray(patch_count(np.asarray(history), patch_size) + 1 + patch_count(horizon, patch_size))
 
 
 def label_limit(architecture: Architecture) -> float:
@@ -170,7 +177,7 @@ def pack(parts: Sequence[Windows], architecture: Architecture) -> Batch:
 
 def _tokenise(part: Windows, scaling: Scaling, architecture: Architecture, first_slot: int) -> _Tokens:
     size = architecture.patch_size
-    past, future = -(-part.history // size), -(-part.horizon // size)
+    past, future = patch_count(part.history, size), patch_count(part.horizon, size)
     scaled = scaling.standardise(part.values)
     limit = label_limit(architecture)
     if architecture.asinh:

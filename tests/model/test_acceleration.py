@@ -11,12 +11,10 @@ import torch.nn.attention.varlen
 from helpers import ROOT, TOY, random_network, write_config
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from chronoforge import train
+from chronoforge import Chronos2Module, train
 from chronoforge.batch import Windows, pack
 from chronoforge.model.acceleration import verified
 from chronoforge.model.block import Execution
-from chronoforge.training.module import TrainingModule
-from chronoforge.training.optimizer import Optimizer
 
 CPU = torch.device("cpu")
 
@@ -93,30 +91,29 @@ class HostReads(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
-def test_a_step_never_reads_a_value_back(monkeypatch):
-    reads, step, muon = HostReads(), TrainingModule.training_step, Optimizer._muon
+def test_nothing_is_read_back_between_logging_steps(monkeypatch):
+    """From the start of step 2 to that of step 5, with all that the loop and the callbacks do in between."""
+    reads, step = HostReads(), Chronos2Module.training_step
 
-    def first(*arguments):
-        reads.__enter__()
-        return step(*arguments)
+    def watched(self, micro, index):
+        if index == 1:
+            reads.__enter__()
+        if index == 4:
+            reads.__exit__(None, None, None)
+        return step(self, micro, index)
 
-    def last(*arguments):
-        muon(*arguments)
-        reads.__exit__(None, None, None)
-
-    monkeypatch.setattr(TrainingModule, "training_step", first)
-    monkeypatch.setattr(Optimizer, "_muon", last)
-    train(write_config(train={"steps": 3}))
+    monkeypatch.setattr(Chronos2Module, "training_step", watched)
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda x, read=torch.Tensor.tolist: [x.sum().item(), read(x)][1])
+    train(write_config(train={"steps": 5, "workers": 1}))  # a worker builds the batches, on the host
     assert {"_fused_adamw_", "threshold_backward", "baddbmm"} <= reads.seen
     assert not reads.found
 
 
-def test_lone_tokens_train_alike_through_one_product_and_through_two(monkeypatch):
+def test_lone_tokens_train_alike_through_one_product_and_through_two():
     network, batch = random_network(), random_batch(1, group=1)
-    assert network.blocks[0].group.joins(len(batch.positions))
+    assert network.blocks[0].group.joins(len(batch.positions), batch.peers.sets, "learned")
     joined = gradients(network, batch, Execution())
-    monkeypatch.setattr(type(network.blocks[0].group), "joins", lambda *_: False)
-    torch.testing.assert_close(joined, gradients(network, batch, Execution()))
+    torch.testing.assert_close(joined, gradients(network, batch, Execution(join_lone=False)))
 
 
 def test_the_gpu_script_runs_on_a_cpu_without_our_other_dependencies():

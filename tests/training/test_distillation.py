@@ -14,8 +14,8 @@ from chronoforge.checkpoint.folder import Notes, read_model, write_model
 from chronoforge.checkpoint.locate import checkpoints
 from chronoforge.model.acceleration import probe_batch
 from chronoforge.model.network import Network
-from chronoforge.training import module
-from chronoforge.training.teacher import Lesson
+from chronoforge.training.learning import objective
+from chronoforge.training.learning.teacher import TeacherBatch
 
 SHAPE = {"patch_size": 8, "head_dim": 12}
 
@@ -42,9 +42,9 @@ def test_each_label_meets_the_teachers_forecast_of_the_same_step(shapes, patch_s
     for count, horizon in shapes:
         rows = np.arange(count)
         parts.append(Windows(rng.normal(size=(count, 9 + horizon)), 9, rows // 2, rows == 1, rows != 1))
-    labels, lesson = pack(parts, TOY.but(patch_size=patch_size)).labels, Lesson.of(parts, TOY, patch_size)
+    labels, taught = pack(parts, TOY.but(patch_size=patch_size)).labels, TeacherBatch.of(parts, TOY, patch_size)
     scored = ~labels.isnan()
-    assert torch.equal(lesson.batch.labels.flatten()[lesson.steps][scored], labels[scored])
+    assert torch.equal(taught.batch.labels.flatten()[taught.steps][scored], labels[scored])
 
 
 def test_a_run_does_not_resume_with_another_teacher():
@@ -70,7 +70,7 @@ def test_a_pruned_student_starts_from_the_teacher_and_trains_alike_on_two_ranks(
 def test_a_pruned_student_is_drawn_towards_its_teachers_stream(toy_model, monkeypatch):
     config = write_config(model=SHAPE | {"pruned": True, "width": 16}, train={"teacher": str(toy_model), "steps": 30})
     drawn = train(config, {"run.dir": "drawn", "train.lr": 0.003})
-    monkeypatch.setattr(module, "STREAM_WEIGHT", 0.0)
+    monkeypatch.setattr(objective, "STREAM_WEIGHT", 0.0)
     free = train(config, {"run.dir": "free", "train.lr": 0.003})
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from chronoforge import Forecaster, InputError, train
 from chronoforge.checkpoint.folder import Notes, write_model
-from chronoforge.training.saving import read_progress
+from chronoforge.training.run.saving import read_progress
 
 
 @pytest.fixture(autouse=True)

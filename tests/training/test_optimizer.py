@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from chronoforge.config.schema import TrainConfig
-from chronoforge.training.module import rate_factor
-from chronoforge.training.optimizer import BETAS, Optimizer
+from chronoforge.training.learning.optimizer import BETAS, MuonAdamW
+from chronoforge.training.learning.schedule import rate_factor
 
 
 @pytest.mark.parametrize("shape", [(16, 16), (16, 48), (48, 16)])
@@ -11,8 +11,7 @@ def test_steps_match_torchs_muon_and_adamw_after_clipping(shape):
     generator = torch.Generator().manual_seed(0)
     start = [torch.randn(size, generator=generator) for size in (shape, shape, (7,))]
     ours, theirs = ([torch.nn.Parameter(x.clone()) for x in start] for _ in range(2))
-    optimizer = Optimizer(ours, [0, 1], torch.float32, weight_decay=0.1, clip=20)
-    optimizer.rate = 0.01
+    optimizer = MuonAdamW(ours, lr=0.01, weight_decay=0.1, clip=20, muon_dtype=torch.float32)
     muon = torch.optim.Muon(theirs[:2], lr=0.01, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
     adamw = torch.optim.AdamW(theirs[2:], lr=0.01, betas=BETAS, weight_decay=0.1)
     for size in (0.1, 5, 0.3, 1):
@@ -31,14 +30,14 @@ def test_steps_match_torchs_muon_and_adamw_after_clipping(shape):
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
 def test_a_step_with_a_non_finite_gradient_changes_nothing(bad):
     parameters = [torch.nn.Parameter(torch.ones(size)) for size in ((4, 4), (7,))]
-    optimizer = Optimizer(parameters, [0], torch.float32, weight_decay=0.1, clip=None)
-    optimizer.rate, states = 0.01, []
+    optimizer = MuonAdamW(parameters, lr=0.01, weight_decay=0.1, clip=None, muon_dtype=torch.float32)
+    states = []
     for value in (1.0, bad):
         for parameter in parameters:
             parameter.grad = torch.full_like(parameter, 0.5)
         parameters[0].grad[0, 0] = value
         optimizer.step()
-        states.append([x.detach().clone() for x in (*parameters, *optimizer.moments.values())])
+        states.append([x.detach().clone() for x in (*parameters, *optimizer.moments().values())])
     assert (states[0][0] != 1).all()
     torch.testing.assert_close(*states, rtol=0, atol=0)
 

@@ -15,11 +15,11 @@ import torch
 import yaml
 from helpers import COMMAND, ROOT, metrics, model_bytes, sales, wait_for, write_config
 
-from chronoforge import Forecaster, InputError, RunError, train
+from chronoforge import Chronos2Module, Forecaster, InputError, RunError, train
 from chronoforge.config.architecture import KINDS
 from chronoforge.errors import Interrupted
-from chronoforge.training import module, resolve, saving
-from chronoforge.training.supervisor import Supervisor
+from chronoforge.training.learning import settings
+from chronoforge.training.run import fit
 
 
 @pytest.fixture
@@ -27,15 +27,15 @@ def stopped(monkeypatch):
     """Train until a signal arrives in the given step."""
 
     def run(step, overrides=None):
-        measure = Supervisor._measure_step
+        training_step = Chronos2Module.training_step
 
-        def signalling(self):
-            if self.progress.step == step:
+        def signalling(self, micro, index):
+            if self.global_step + 1 == step:
                 signal.raise_signal(signal.SIGTERM)
-            return measure(self)
+            return training_step(self, micro, index)
 
         with monkeypatch.context() as patch, pytest.raises(Interrupted, match=f"SIGTERM and saved at step {step}"):
-            patch.setattr(Supervisor, "_measure_step", signalling)
+            patch.setattr(Chronos2Module, "training_step", signalling)
             train("run.yaml", overrides)
 
     return run
@@ -114,9 +114,9 @@ def test_a_changed_key_or_file_is_refused_by_name(stopped):
 
 def test_what_auto_chose_at_the_start_is_kept(stopped, monkeypatch):
     write_config(train={"precision": "auto"})
-    monkeypatch.setattr(resolve, "choose_precision", lambda *_: "fp32")
+    monkeypatch.setattr(settings, "choose_precision", lambda *_: "fp32")
     stopped(7)
-    monkeypatch.setattr(resolve, "choose_precision", lambda *_: "bf16")
+    monkeypatch.setattr(settings, "choose_precision", lambda *_: "bf16")
     assert yaml.safe_load((train("run.yaml") / "config.yaml").read_text())["train"]["precision"] == "fp32"
 
 
@@ -175,22 +175,18 @@ def test_a_full_disk_leaves_the_last_checkpoint_intact(stopped):
 def test_a_crash_after_the_last_checkpoint_still_ends_with_a_model(monkeypatch):
     unbroken = train(write_config(), {"run.dir": "unbroken"})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(saving.Saver, "final_model", lambda *_: 1 / 0)
+        patch.setattr(fit, "write_final", lambda *_: 1 / 0)
         train("run.yaml")
     assert results(train("run.yaml")) == results(unbroken)
 
 
 def poison(monkeypatch, steps):
-    step_of, pinball = [], module.pinball
-    begin = module.TrainingModule.training_step
-    monkeypatch.setattr(
-        module.TrainingModule,
-        "training_step",
-        lambda self, micro, index: step_of.append(self.step + 1) or begin(self, micro, index),
-    )
-    monkeypatch.setattr(
-        module, "pinball", lambda *a: pinball(*a) * (np.nan if step_of[-1] in steps and torch.is_grad_enabled() else 1)
-    )
+    loss = Chronos2Module.loss
+
+    def poisoned(self, *arguments):
+        return loss(self, *arguments) * (np.nan if self.global_step + 1 in steps and torch.is_grad_enabled() else 1)
+
+    monkeypatch.setattr(Chronos2Module, "loss", poisoned)
 
 
 def test_a_non_finite_gradient_skips_its_step(monkeypatch):
@@ -202,7 +198,7 @@ def test_a_non_finite_gradient_skips_its_step(monkeypatch):
 
 def test_a_run_of_non_finite_gradients_stops_the_job(monkeypatch):
     poison(monkeypatch, range(6, 99))
-    with pytest.raises(RunError, match="not finite in 10 steps in a row"):
+    with pytest.raises(RunError, match="not finite in 10 steps in a row, up to step 15"):
         train(write_config())
     assert not Path("runs/run/model").exists()
     assert os.listdir("runs/run/checkpoints") == ["step-00000005"]

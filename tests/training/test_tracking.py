@@ -12,7 +12,7 @@ from mock_hub import QuietHandler, serving
 from wandb.proto.wandb_internal_pb2 import Record
 
 from chronoforge import train
-from chronoforge.training.tracking import choose_mode
+from chronoforge.training.loggers.wandb_run import choose_mode
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 

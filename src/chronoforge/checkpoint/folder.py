@@ -55,6 +55,10 @@ _TOP_PARTS = {
     "final_norm": "encoder.final_layer_norm",
     "reg": "shared.weight",
 }
+_HELD = re.compile(
+    r"reg|final_norm\.weight|(embed|head)\.(hidden|output|residual)_layer\.(weight|bias)"
+    r"|blocks\.\d+\.((time|group|mlp)_norm|(time|group)\.[qkvo]|mlp\.w[io])\.weight"
+)
 
 
 class Notes(Section):
@@ -68,6 +72,11 @@ class Notes(Section):
     grouping: Grouping | None = None
 
 
+def require_exportable(network: Network) -> None:
+    for name in network.merged(network.state_dict()):
+        format_name(name)
+
+
 def write_model(folder: Path, architecture: Architecture, weights: Mapping[str, Tensor], notes: Notes) -> None:
     tensors = {}
     for name, tensor in weights.items():
@@ -76,7 +85,7 @@ def write_model(folder: Path, architecture: Architecture, weights: Mapping[str, 
             tensor = tensor * architecture.head_dim**-0.5
         elif name == "reg":  # row 0 is the unused padding token
             tensor = torch.stack([torch.zeros_like(tensor), tensor])
-        tensors[_format_name(name)] = tensor.contiguous()
+        tensors[format_name(name)] = tensor.contiguous()
     for name in _absent_tensors(architecture):  # zero scores give uniform weights
         tensors[name] = torch.zeros(architecture.heads * architecture.head_dim, architecture.width)
     folder.mkdir(parents=True, exist_ok=True)
@@ -99,7 +108,7 @@ def read_model(folder: Path) -> Network:
             raise InputError(f"{folder / CONFIG} has a {ROUTING} without {name}, which is not zero. Remove that key.")
     with torch.device("meta"):
         network = Network(architecture)
-    names = {_format_name(name): name for name in network.state_dict()}
+    names = {format_name(name): name for name in network.state_dict()}
     if mismatched := sorted(names.keys() ^ tensors.keys()):
         raise InputError(f"{folder / WEIGHTS} does not fit its {CONFIG}: missing or unknown {listing(mismatched)}.")
     weights = {names[name]: tensor.float() for name, tensor in tensors.items()}
@@ -144,16 +153,22 @@ def read_notes(folder: Path) -> Notes:
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise InputError(f"Cannot read {path} ({error}). Copy or download the model again.") from None
 
 
 def _absent_tensors(architecture: Architecture) -> list[str]:
     unweighted = [block for block, mode in enumerate(architecture.modes) if mode not in WEIGHTED]
-    return [_format_name(f"blocks.{block}.group.{part}.weight") for block in unweighted for part in "qk"]
+    return [format_name(f"blocks.{block}.group.{part}.weight") for block in unweighted for part in "qk"]
 
 
-def _format_name(name: str) -> str:
+def format_name(name: str) -> str:
+    """What the format calls one of the network's tensors."""
+    if not _HELD.fullmatch(name):
+        raise InputError(
+            f"The Chronos-2 format has no place for the tensor {name}, so other readers would forecast without it. "
+            "Remove it, or fold it into one of the format's tensors in `Network.merged`."
+        )
     if match := re.fullmatch(r"blocks\.(\d+)\.(\w+)\.(.+)", name):
         return f"encoder.block.{match[1]}.layer.{_BLOCK_PARTS[match[2]]}.{match[3]}"
     part, dot, rest = name.partition(".")

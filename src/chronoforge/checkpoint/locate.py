@@ -39,7 +39,7 @@ def newest_whole_checkpoint(run: Path) -> Path | None:
             expected = json.loads((checkpoint / MANIFEST).read_bytes())
             if all(checksum(checkpoint / name) == digest for name, digest in expected.items()):
                 return checkpoint
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, ValueError, RecursionError):
             pass
         notice(f"{checkpoint} is damaged and is passed over.")
     return None

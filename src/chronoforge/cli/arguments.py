@@ -1,5 +1,6 @@
 """The commands' arguments."""
 
+import re
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +10,13 @@ from chronoforge.cli import commands
 from chronoforge.cli.table_arguments import add_table_commands
 from chronoforge.cli.values import PICTURE, add_command, add_model, file_ending_in, positive
 
+_DASHED_KEY = re.compile(r"^--(?=(run|model|data|train|wandb|\w+\.[\w.]+)=)")
+
 
 def parse(argv: Sequence[str]) -> dict[str, Any]:
     parser = _parser()
+    if argv and argv[0] in ("train", "submit", "data"):
+        argv = [_DASHED_KEY.sub("", word) for word in argv]
     known, rest = parser.parse_known_args(argv)
     # argparse stops collecting overrides at the first option; they may stand on either side of one.
     if rest and ("overrides" not in known or any(word.startswith("-") for word in rest)):
@@ -50,7 +55,9 @@ def _parser() -> ArgumentParser:
 
 def _config(parser: ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a built-in one such as quickstart")
-    parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="such as train.steps=200")
+    parser.add_argument(
+        "overrides", nargs="*", default=[], metavar="key=value", help="such as train.steps=200, or --train.steps=200"
+    )
 
 
 def _submit(parser: ArgumentParser) -> None:

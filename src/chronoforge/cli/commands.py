@@ -24,7 +24,7 @@ def evaluate(model: str, precision: str, device: str, tasks: Path, context: int 
 
 
 def submit(config: str, overrides: list[str], dry_run: bool, **job: Any) -> None:
-    from chronoforge.training import slurm
+    from chronoforge.training.cluster import slurm
 
     slurm.submit(config, overrides, slurm.Job(**job), dry_run)
 
@@ -39,5 +39,8 @@ def prepare(config: str, overrides: list[str]) -> None:
 def show(config: str, overrides: list[str], plot: Path) -> None:
     from chronoforge.config.loading import load_config, parse_overrides
     from chronoforge.data.show import show_data
+    from chronoforge.training.learning.settings import starting_architecture, with_context
 
-    show_data(load_config(config, parse_overrides(overrides)), plot)
+    settings = load_config(config, parse_overrides(overrides))
+    architecture = starting_architecture(settings)
+    show_data(with_context(settings, architecture), architecture.patch_size, plot)

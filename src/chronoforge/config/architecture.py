@@ -58,6 +58,13 @@ class Architecture:
         return self.output_patches * self.patch_size
 
     @property
+    def matrix_entries(self) -> int:
+        """Nearly all of the parameters."""
+        ends = (3 + len(self.quantiles)) * self.patch_size * (self.width + self.feed_forward)
+        block = 8 * self.heads * self.head_dim + 2 * self.feed_forward
+        return ends + self.width * (2 * self.feed_forward + self.blocks * block)
+
+    @property
     def modes(self) -> tuple[Mode, ...]:
         return self.routing or MODES[-1:] * self.blocks
 

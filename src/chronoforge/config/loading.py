@@ -1,5 +1,6 @@
 """From a YAML file or built-in name, with `base:` and dotted overrides, to a checked Config."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -9,29 +10,14 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from chronoforge.config.architecture import Architecture
+from chronoforge.config.safe_yaml import MAX_DEPTH, parse_yaml, read_yaml
 from chronoforge.config.schema import Config
+from chronoforge.config.stored import read_settings
 from chronoforge.errors import InputError, suggestion
 
 BUILT_IN = Path(__file__).parents[1] / "configs"
+MAX_PARAMETERS = 2_000_000_000
 Model = TypeVar("Model")
-
-
-class _Loader(yaml.SafeLoader):
-    """Safe YAML in which a repeated key is an error, and `12:00:00` or `007` stay as typed."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        keys = [key.value for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise yaml.MarkedYAMLError(problem=f"key {repeated[0]!r} appears twice", problem_mark=node.start_mark)
-        return super().construct_mapping(node, deep)
-
-    def whole_number(self, node: yaml.ScalarNode) -> int | str:
-        plain = ":" not in node.value and (node.value == "0" or not node.value.startswith("0"))
-        return self.construct_yaml_int(node) if plain else node.value
-
-
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.whole_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -44,13 +30,20 @@ def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) ->
     return validated(Config, _merged(defaults, settings), str(name))
 
 
+def as_config(config: Config | Mapping[str, Any]) -> Config:
+    if not isinstance(config, Config | Mapping):
+        raise InputError(f"{config!r} is not a config. Pass what `chronoforge.load_config` returns.")
+    return config if isinstance(config, Config) else validated(Config, config, "the config")
+
+
 def parse_overrides(pairs: Sequence[str]) -> dict[str, Any]:
     overrides = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"{pair!r} is not an override. Write key=value, such as train.steps=200.")
-        overrides[key] = _parse(text, f"the value of {key}")
+        # A W&B sweep spells null as Python does.
+        overrides[key] = None if text == "None" else parse_yaml(text, f"the value of {key}")
     return overrides
 
 
@@ -60,10 +53,15 @@ def size_dimensions(size: str) -> dict[str, Any]:
 
 def scratch_architecture(config: Config) -> Architecture:
     settings = size_dimensions(config.model.size or "small") | config.model.dimensions
-    settings["context"] = config.data.context
-    settings["time_scale"] = max(1024, config.data.context)
+    settings["context"] = config.data.longest_history
+    settings["time_scale"] = max(1024, config.data.longest_history)
     architecture = validated(Architecture, settings, "model").rerouted(config.model.routing)
-    return architecture.but(output_patches=-(-config.data.horizon // architecture.patch_size))
+    if architecture.matrix_entries > MAX_PARAMETERS:
+        raise InputError(
+            f"The model would have {architecture.matrix_entries:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
+            f"Lower {' or '.join(f'model.{name}' for name in config.model.dimensions)}."
+        )
+    return architecture.but(output_patches=math.ceil(config.data.horizon / architecture.patch_size))
 
 
 def validated(schema: type[Model], settings: Mapping[str, Any], origin: str) -> Model:
@@ -79,16 +77,6 @@ def validated(schema: type[Model], settings: Mapping[str, Any], origin: str) -> 
             key = ".".join(parts)
             problems.setdefault(key, _describe(schema, key, problem))
         raise InputError(f"{origin}: " + "\n  ".join(problems.values())) from None
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        settings = _parse(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if not isinstance(settings, dict):
-        raise InputError(f"{path} must hold YAML keys and values.")
-    return settings
 
 
 def dump_config(config: Config) -> str:
@@ -108,13 +96,6 @@ def flattened(settings: Any, prefix: str = "") -> dict[str, Any]:
     return {key: leaf for name, part in settings.items() for key, leaf in flattened(part, f"{prefix}{name}.").items()}
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        raise InputError(f"{origin} is not valid YAML: {error}") from None
-
-
 def _inherited(name: str, children: tuple[Path, ...]) -> dict[str, Any]:
     built_in = {path.stem: path for path in BUILT_IN.glob("*.yaml")}
     path = Path(name).expanduser()
@@ -124,7 +105,9 @@ def _inherited(name: str, children: tuple[Path, ...]) -> dict[str, Any]:
         path = built_in[name]
     if path.resolve() in children:
         raise InputError(f"{name} inherits from itself; change its base.")
-    written = read_yaml(path)
+    if len(children) > MAX_DEPTH:
+        raise InputError(f"{children[0]} inherits through more than {MAX_DEPTH} files. Merge some of them.")
+    written = read_settings(path)
     base = written.pop("base", None)
     settings = _inherited(str(base), (*children, path.resolve())) if base else {}
     for key, value in written.items():
@@ -140,6 +123,8 @@ def _merged(base: Any, changes: Any) -> Any:
 
 def _assign(settings: Any, dotted_key: str, value: Any) -> None:
     *parents, last = dotted_key.split(".")
+    if len(parents) > MAX_DEPTH:
+        raise InputError(f"The key {dotted_key[:40]}... nests more than {MAX_DEPTH} deep. Correct it.")
     try:
         for part in parents:
             if isinstance(settings, dict) and settings.get(part) is None:

@@ -13,12 +13,24 @@ from pydantic import (
 
 from chronoforge.config.section import Auto, Context, GroupSize, Horizon, Names, Precision, Section, Share, Text
 from chronoforge.config.sources import Source
+from chronoforge.config.user_code import ClassSpec
+
+M3_MONTHLY = "m3_monthly"
+DEFAULT_CONTEXT, MAX_PASSES = 2048, 16_384
+Count = Annotated[int, Field(ge=1, le=1024)]
 
 
 class RunConfig(Section):
     dir: Text = "runs/run"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    score_on: Literal["m3_monthly"] | None = None
+    score_on: Text | None = None  # M3_MONTHLY, or a fev task file
+    score_every: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _something_to_score(self) -> Self:
+        if self.score_every and not self.score_on:
+            raise ValueError("run.score_every needs tasks; set run.score_on to a fev task file, or remove it")
+        return self
 
 
 class ModelConfig(Section):
@@ -26,10 +38,10 @@ class ModelConfig(Section):
     init: Text | None = None
     width: PositiveInt | None = None
     feed_forward: PositiveInt | None = None
-    blocks: PositiveInt | None = None
+    blocks: Count | None = None
     heads: PositiveInt | None = None
     head_dim: PositiveInt | None = None
-    patch_size: PositiveInt | None = None
+    patch_size: Count | None = None
     quantiles: tuple[float, ...] | None = None
     routing: Names = []
     pruned: bool = False
@@ -63,7 +75,7 @@ class FirstStage(Section):
 
 class DataConfig(Section):
     sources: Annotated[list[Source], Field(min_length=1)]
-    context: Context = 2048
+    context: Context | Auto = DEFAULT_CONTEXT
     horizon: Horizon = 64
     min_context: Context | None = 24
     min_horizon: Horizon | None = 16
@@ -73,9 +85,14 @@ class DataConfig(Section):
     augment: bool = True
     cache: Text | None = None
 
+    @property
+    def longest_history(self) -> int:
+        """Training lowers `auto` to what the starting model reads."""
+        return DEFAULT_CONTEXT if self.context == "auto" else self.context
+
 
 class Lora(Section):
-    rank: PositiveInt = 8
+    rank: Count = 8
     alpha: PositiveFloat = 16.0
 
 
@@ -95,17 +112,26 @@ class TrainConfig(Section):
     teacher_share: Share = 0.8
     precision: Precision = "auto"
     strategy: Literal["ddp", "zero1", "zero2", "zero3"] = "ddp"
-    devices: PositiveInt | Auto = "auto"
+    devices: Annotated[int, Field(ge=1, le=256)] | Auto = "auto"
     nodes: PositiveInt = 1
-    workers: NonNegativeInt | Auto = "auto"
+    workers: Annotated[int, Field(ge=0, le=256)] | Auto = "auto"
     activation_checkpointing: bool = False
     compile: bool | Auto = "auto"
     timeout_minutes: PositiveFloat = 30.0
     checkpoint_every: PositiveInt = 500
     keep_checkpoints: Annotated[int, Field(ge=2)] = 2
     validate_every: PositiveInt | Auto = "auto"
-    validation_tokens: PositiveInt = 16_384
+    validation_tokens: Annotated[int, Field(ge=1, le=2**24)] = 16_384
     patience: PositiveInt | None = None
+    log_every: Count = 10
+    callbacks: list[ClassSpec] = []
+    loggers: list[ClassSpec] = []
+
+    @model_validator(mode="after")
+    def _passes_are_few_enough(self) -> Self:
+        if self.device_tokens != "auto" and self.batch_tokens > MAX_PASSES * self.device_tokens:
+            raise ValueError(f"a step would take more than {MAX_PASSES:,} passes; raise train.device_tokens")
+        return self
 
     @model_validator(mode="after")
     def _compiling_needs_whole_weights(self) -> Self:
@@ -149,3 +175,7 @@ class Config(Section):
     @property
     def fine_tuning(self) -> bool:
         return self.model.init is not None
+
+    def for_sharing(self) -> Self:
+        """Without the arguments of loggers, which may be keys."""
+        return self.but(train=self.train.but(loggers=[logger.but(init_args={}) for logger in self.train.loggers]))

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Discriminator, PositiveFloat, Tag
 
 from chronoforge.config.section import Section, Share, Text
 from chronoforge.config.tables import Grouping, TableSpec
+from chronoforge.config.user_code import ClassSpec
 
 
 class _Weighted(Section):
@@ -69,29 +70,62 @@ class GeneratorSpec(_Weighted):
         return f"synthetic {self.synthetic}"
 
 
+class CustomSpec(ClassSpec, _Weighted):
+    @property
+    def label(self) -> str:
+        return self.class_path
+
+
 ORIGINS: dict[str, type[Section]] = {
     "path": LocalSpec,
     "hub": HubSpec,
     "package": PackageSpec,
     "synthetic": GeneratorSpec,
+    "class_path": CustomSpec,
 }
 
 
-def _origin(source: Any) -> str | None:
-    keys = type(source).model_fields if isinstance(source, Section) else source if isinstance(source, dict) else ()
-    named = [origin for origin in ORIGINS if origin in keys]
-    return f"by-{named[0]}" if len(named) == 1 else None
+def origin_of(source: Any) -> str | None:
+    keys = dict(source) if isinstance(source, Section | dict) else {}
+    named = [origin for origin in ORIGINS if origin in keys and keys[origin] is not None]
+    return named[0] if len(named) == 1 else None
+
+
+def stray_keys(source: dict[str, Any]) -> list[str]:
+    """Its keys that belong to other kinds of source."""
+    origin = origin_of(source)
+    return [key for key in source if origin and (takers := _takers(key)) and origin not in takers]
+
+
+def _takers(key: str) -> list[str]:
+    return [origin for origin, spec in ORIGINS.items() if key in spec.model_fields]
+
+
+def _applicable(source: Any) -> Any:
+    if isinstance(source, str) or hasattr(source, "__fspath__"):
+        return {"path": source}
+    stray = stray_keys(source) if isinstance(source, dict) else []
+    for key in stray:
+        if source[key] is not None:  # null is how an override takes a key away
+            raise ValueError(
+                f"{key} does not apply to a source with `{origin_of(source)}`, only to one with "
+                f"{' or '.join(f'`{origin}`' for origin in _takers(key))}; remove it"
+            )
+    return {key: source[key] for key in source if key not in stray} if stray else source
 
 
 Source = Annotated[
     Annotated[LocalSpec, Tag("by-path")]
     | Annotated[HubSpec, Tag("by-hub")]
     | Annotated[PackageSpec, Tag("by-package")]
-    | Annotated[GeneratorSpec, Tag("by-synthetic")],
+    | Annotated[GeneratorSpec, Tag("by-synthetic")]
+    | Annotated[CustomSpec, Tag("by-class_path")],
     Discriminator(
-        _origin, custom_error_type="origin", custom_error_message=f"give exactly one of {', '.join(ORIGINS)}"
+        lambda source: (origin := origin_of(source)) and f"by-{origin}",
+        custom_error_type="origin",
+        custom_error_message=f"give exactly one of {', '.join(ORIGINS)}",
     ),
-    BeforeValidator(lambda value: {"path": value} if isinstance(value, str) or hasattr(value, "__fspath__") else value),
+    BeforeValidator(_applicable),
 ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -28,6 +29,12 @@ class Request:
         """From 2 up, small groups being likelier, and no larger than fits twice the tokens asked for."""
         most = max(2, min(most, self.max_group, 2 * self.tokens // int(self.row_tokens())))
         return int(np.exp(rng.uniform(np.log(2), np.log(most + 1))))
+
+    def filled(self, source: str, rows: int, rng: Generator, build: Callable[[int, Generator], Windows]) -> "Draw":
+        """As many whole groups of `rows` as fill the request. `build` is told their number."""
+        group_tokens = rows * int(self.row_tokens())
+        groups = max(1, round(self.tokens / group_tokens))
+        return Draw(source, self.kind, groups, groups * group_tokens, int(rng.integers(2**63)), partial(build, groups))
 
 
 @dataclass(frozen=True)

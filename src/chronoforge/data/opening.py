@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from chronoforge.config.schema import Config
-from chronoforge.config.sources import GeneratorSpec, Source
+from chronoforge.config.sources import CustomSpec, GeneratorSpec, Source
 from chronoforge.data.corpus.store import Store
+from chronoforge.data.custom import SOURCES_KEY, CustomSource, SeriesSource
 from chronoforge.data.draws import DrawSource
 from chronoforge.data.real import RealSource
 from chronoforge.data.sampler import Sampler
@@ -16,6 +17,8 @@ def check_sources(config: Config) -> None:
     for source in config.data.sources:
         if isinstance(source, GeneratorSpec):
             SyntheticSource(source)
+        elif isinstance(source, CustomSpec):
+            source.checked_class(SOURCES_KEY, SeriesSource)
 
 
 def open_sampler(config: Config, stores: Sequence[Store | None], patch_size: int) -> Sampler:
@@ -26,5 +29,7 @@ def open_sampler(config: Config, stores: Sequence[Store | None], patch_size: int
 def _opened(source: Source, store: Store | None, config: Config) -> DrawSource:
     if isinstance(source, GeneratorSpec):
         return SyntheticSource(source)
+    if isinstance(source, CustomSpec):
+        return CustomSource(source, config.data)
     assert store
     return RealSource.of(source, store, config)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from chronoforge.batch import Windows
+from chronoforge.batch import Windows, patch_count
 from chronoforge.config.architecture import KINDS, Kind
 from chronoforge.config.schema import Config, DataConfig
 from chronoforge.data.augment import augment
@@ -70,13 +70,13 @@ class Sampler:
         return augment(windows, rng) if training and self.config.data.augment else windows
 
     def _request(self, kind: Kind, data: DataConfig, tokens: int, held_out_from: int | None, rng: Generator) -> Request:
-        history = _length(rng, data.min_context, data.context)
+        history = _length(rng, data.min_context, data.longest_history)
         # Far futures of short histories are cheap to score, and would crowd out the rest if they were common.
         reach = 2 * history if rng.random() < FAR_SHARE else max(history // 2, data.min_horizon or 0)
         horizon = _length(rng, data.min_horizon, min(data.horizon, reach) if data.min_horizon else data.horizon)
         # The rest of the last patch costs nothing more to score, but a known future may end inside a patch.
         if kind in ("univariate", "multivariate") or rng.random() < 0.5:
-            horizon = min(-(-horizon // self.patch_size) * self.patch_size, data.horizon)
+            horizon = min(patch_count(horizon, self.patch_size) * self.patch_size, data.horizon)
         return Request(kind, history, horizon, tokens, self.patch_size, data.max_group, held_out_from)
 
 
@@ -106,7 +106,7 @@ def _first_stage(data: DataConfig) -> DataConfig:
         # Never quite 0, so that a source which has none of the stage's kinds still supplies its own.
         kinds = kinds.but(**{kind: (weight + 1e-12) * (getattr(kinds, kind) > 0) for kind, weight in stage.kinds})
     return data.but(
-        context=min(stage.context, data.context),
+        context=min(stage.context, data.longest_history),
         horizon=min(stage.horizon, data.horizon),
         min_horizon=stage.min_horizon or data.min_horizon,
         kinds=kinds,

@@ -26,10 +26,10 @@ def prepare_data(config: Config) -> None:
     print(f"Prepared in {cache_folder(config)}")
 
 
-def show_data(config: Config, plot: Path) -> None:
+def show_data(config: Config, patch_size: int, plot: Path) -> None:
     stores = prepare_sources(config)
     mention_left_out(config, stores)
-    sampler = open_sampler(config, stores, config.model.patch_size or 16)
+    sampler = open_sampler(config, stores, patch_size)
     steps = np.linspace(0, config.train.steps - 1, max(2, SHOWN_DRAWS // len(sampler.plan(0)))).astype(int)
     draws = [draw for step in np.unique(steps) for draw in sampler.plan(int(step))]
 

@@ -1,15 +1,17 @@
 """`chronoforge evaluate`: we forecast, and fev scores."""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from tqdm import tqdm
 
-from chronoforge.config.loading import read_yaml
+from chronoforge.checkpoint.folder import Notes
+from chronoforge.config.safe_yaml import read_yaml
 from chronoforge.config.sources import LocalSpec
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.benchmarks import benchmarks_of
@@ -24,13 +26,29 @@ from chronoforge.forecast.quantiles import at_levels, mean_of
 _SQUARED_METRICS = ("MSE", "RMSE", "RMSSE", "RMSLE")
 
 
-def evaluate(forecaster: Forecaster, model: str, task_file: Path, context: int | None) -> pd.DataFrame:
-    """One row of fev's own summary for each task."""
+class LoadedTask(NamedTuple):
+    task: Any
+    inputs: list[tuple[Any, Any]]  # the past and the known future of each window
+
+    def summary(self, forecaster: Forecaster, model: str, context: int | None = None) -> dict[str, Any]:
+        task = self.task
+        forecaster.check(Options(horizon=task.horizon, quantiles=(0.5, *task.quantile_levels), context=context))
+        began = time.perf_counter()
+        predictions = [_predict(forecaster, task, past, future, context) for past, future in self.inputs]
+        seconds, seen = time.perf_counter() - began, bool(_seen_in_training(forecaster.notes, task))
+        return task.evaluation_summary(predictions, model, inference_time_s=seconds, trained_on_this_dataset=seen)
+
+    def mention_leak(self, notes: Notes) -> None:
+        if seen := _seen_in_training(notes, self.task):
+            notice(f"{self.task.task_name} may not be zero-shot: the model was trained on {listing(seen)}.")
+
+
+def load_tasks(task_file: Path) -> Iterator[LoadedTask]:
     try:
         import datasets
         import fev
     except ImportError:
-        raise InputError("`chronoforge evaluate` needs fev. Install chronoforge's `fev` extra.") from None
+        raise InputError(f"Scoring on {task_file} needs fev. Install chronoforge's `fev` extra.") from None
     datasets.disable_progress_bars()
     try:
         tasks = fev.Benchmark.from_list(read_yaml(task_file)["tasks"]).tasks
@@ -38,10 +56,7 @@ def evaluate(forecaster: Forecaster, model: str, task_file: Path, context: int |
         raise
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{task_file} is not a fev task file, with a list under `tasks`: {error}") from None
-
-    summaries = []
-    for task in tqdm(tasks, unit="task", delay=5, leave=False):
-        forecaster.check(Options(horizon=task.horizon, quantiles=(0.5, *task.quantile_levels), context=context))
+    for task in tqdm(tasks, unit="task", delay=5, leave=False, disable=None):
         try:
             task.load_full_dataset(num_proc=1)
             inputs = [window.get_input_data() for window in task.iter_windows(num_proc=1)]
@@ -49,14 +64,15 @@ def evaluate(forecaster: Forecaster, model: str, task_file: Path, context: int |
             raise InputError(
                 f"{task_file}: cannot load {task.dataset_path} for task {task.task_name}: {error}"
             ) from None
-        began = time.perf_counter()
-        predictions = [_predict(forecaster, task, past, future, context) for past, future in inputs]
-        seconds, seen = time.perf_counter() - began, _seen_in_training(forecaster, task)
-        if seen:
-            notice(f"{task.task_name} may not be zero-shot: the model was trained on {listing(seen)}.")
-        summaries.append(
-            task.evaluation_summary(predictions, model, inference_time_s=seconds, trained_on_this_dataset=bool(seen))
-        )
+        yield LoadedTask(task, inputs)
+
+
+def evaluate(forecaster: Forecaster, model: str, task_file: Path, context: int | None) -> pd.DataFrame:
+    """One row of fev's own summary for each task."""
+    summaries = []
+    for task in load_tasks(task_file):
+        task.mention_leak(forecaster.notes)
+        summaries.append(task.summary(forecaster, model, context))
     return pd.DataFrame(summaries)
 
 
@@ -65,13 +81,13 @@ def score_table(summaries: pd.DataFrame) -> str:
     return summaries[["task_name", *metrics, "inference_time_s"]].to_string(index=False, float_format="%.4f")
 
 
-def _seen_in_training(forecaster: Forecaster, task: Any) -> list[str]:
+def _seen_in_training(notes: Notes, task: Any) -> list[str]:
     """Recorded sources that are this task's data, or test data of a benchmark that it belongs to."""
     tested = LocalSpec(path=task.dataset_path, name=task.dataset_config)
     benchmarks = set(benchmarks_of(tested))
     return [
         record.source
-        for record in forecaster.notes.sources
+        for record in notes.sources
         if benchmarks & set(record.benchmarks) or Path(record.source).resolve() == Path(tested.label).resolve()
     ]
 

@@ -51,6 +51,14 @@ class TimeAttention(Attention):
         return rotation.turn(self.q(x)), k, v
 
 
+class PeerInputs(NamedTuple):
+    """Of the tokens that have peers. Uniform routing needs no Q or K."""
+
+    q: Tensor | None
+    k: Tensor | None
+    v: Tensor
+
+
 class GroupAttention(Attention):
     def __init__(self, architecture: Architecture, block: int) -> None:
         super().__init__(architecture)
@@ -62,32 +70,35 @@ class GroupAttention(Attention):
     def freeze(self, dtype: torch.dtype) -> None:
         self.joined = prepacked(product(self.o.weight, self.v.weight), dtype)
 
-    def joins(self, tokens: int) -> bool:
-        """Whether one product by W_o W_v, which in training must first be made, beats two for lone tokens."""
-        return self.joined is not None or tokens > 3 * self.width
+    def joins(self, tokens: int, sets: Sets, mode: Mode) -> bool:
+        """Whether all tokens are alone, and one product by W_o W_v, which in training must first be made, beats two."""
+        return (mode == "identity" or not sets.buckets) and (self.joined is not None or tokens > 3 * self.width)
 
-    def project(self, x: Tensor, peers: Tensor, mode: Mode, join: bool) -> tuple[Tensor, list[Tensor]]:
-        """Every token's value, and what `mix` needs of the `peers`. With `join`, the value has passed W_o too."""
-        shared = []
-        if mode in WEIGHTED and not (join and self.joined is not None):
-            # Q and K run even on no tokens, so that every rank uses every weight in the same order.
-            chosen = take(x, peers)
-            shared = [self.q(chosen), self.k(chosen)]
-        if not join:
-            v = self.v(x)
-            return v, [] if mode == "identity" else [*shared, take(v, peers)]
+    def of_lone_tokens(self, x: Tensor, mode: Mode) -> Tensor:
+        """The whole layer, for tokens that attend only to themselves."""
         if self.joined is not None:
-            return linear(x, self.joined), []
+            return linear(x, self.joined)
+        # Q and K run on no tokens, so that every rank uses every weight in the same order.
+        nothing = self.q(x[:0]).sum() + self.k(x[:0]).sum() if mode in WEIGHTED else 0
         # Through the layers' own calls, which add any adapter and let ZeRO gather the weights.
         joined = self.o(self.v(torch.eye(self.width, dtype=x.dtype, device=x.device))).T
-        return linear(x, joined + sum(part.sum() for part in shared)), []
+        return linear(x, joined + nothing)
 
-    def mix(self, shared: list[Tensor], sets: Sets, mode: Mode) -> Tensor:
+    def project(self, x: Tensor, peers: Tensor, mode: Mode) -> tuple[Tensor, PeerInputs | None]:
+        """Every token's value, and what `mix` needs of the `peers`, unless nothing is mixed."""
+        q = k = None
+        if mode in WEIGHTED:
+            chosen = take(x, peers)
+            q, k = self.q(chosen), self.k(chosen)
+        values = self.v(x)
+        return values, None if mode == "identity" else PeerInputs(q, k, take(values, peers))
+
+    def mix(self, inputs: PeerInputs, sets: Sets, mode: Mode) -> Tensor:
+        q, k, v = inputs
+        if q is None or k is None:
+            return set_means(v, sets) if sets.buckets else v
         if not sets.buckets:
-            return torch.stack(shared).sum(0)
-        if mode == "uniform":
-            return set_means(shared[0], sets)
-        q, k, v = shared
+            return q + k + v  # of no tokens, but every weight gets a gradient
         if mode == "shuffled":
             return shuffled_attention(q, k, v, sets, self.heads, self.block)
         return attend(q, k, v, sets, self.heads)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from chronoforge.batch import Batch
 from chronoforge.config.architecture import Architecture, Mode
-from chronoforge.model.attention import GroupAttention, Rotation, TimeAttention
+from chronoforge.model.attention import GroupAttention, PeerInputs, Rotation, TimeAttention
 from chronoforge.model.kernels import attend
 from chronoforge.model.layers import FeedForward, RMSNorm, take
 
@@ -23,6 +23,7 @@ class Execution:
     recompute: bool = False  # activations, in the backward pass
     varlen: bool = False
     compiler: str | None = None  # a backend of torch.compile, used when training
+    join_lone: bool = True  # one product for group attention, where no token has a peer
 
     def stage(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Token-wise work sees tensors alone, never a batch's buckets, so one graph serves every batch."""
@@ -56,26 +57,33 @@ class Block(nn.Module):
         q, k, v = run.stage(Block._before_time)(self, x, rotation, future)
         mixed = attend(q, k, v, rows, self.time.heads, run.varlen)
 
-        join = (mode == "identity" or not peers.sets.buckets) and not run.compiler and self.group.joins(len(q))
-        x, v, shared = run.stage(Block._before_group)(self, x, mixed, future, peers.tokens, mode, join)
-        pooled = self.group.mix(shared, peers.sets, mode) if shared else None
-        return run.stage(Block._finish)(self, x, v, pooled, peers.tokens, outputs, join)
+        if run.join_lone and not run.compiler and self.group.joins(len(q), peers.sets, mode):
+            x = self._after_time(x, mixed, future)
+            update = self.group.of_lone_tokens(self.group_norm(x, run.dtype), mode)
+            return self._feed_forward(take(x, outputs) + take(update, outputs), run.dtype)
+
+        x, values, projected = run.stage(Block._before_group)(self, x, mixed, future, peers.tokens, mode)
+        pooled = None if projected is None else self.group.mix(projected, peers.sets, mode)
+        return run.stage(Block._after_group)(self, x, values, pooled, peers.tokens, outputs)
 
     def _before_time(self, x: Tensor, rotation: Rotation, future: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         return self.time.project(self.time_norm(x, rotation.cos.dtype), rotation, future)
 
-    def _before_group(
-        self, x: Tensor, mixed: Tensor, future: Tensor | None, peers: Tensor, mode: Mode, join: bool
-    ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        x = (x if future is None else take(x, future)) + self.time.o(mixed)
-        return x, *self.group.project(self.group_norm(x, mixed.dtype), peers, mode, join)
+    def _after_time(self, x: Tensor, mixed: Tensor, future: Tensor | None) -> Tensor:
+        return take(x, future) + self.time.o(mixed)
 
-    def _finish(
-        self, x: Tensor, v: Tensor, pooled: Tensor | None, peers: Tensor, outputs: Tensor | None, join: bool
+    def _before_group(
+        self, x: Tensor, mixed: Tensor, future: Tensor | None, peers: Tensor, mode: Mode
+    ) -> tuple[Tensor, Tensor, PeerInputs | None]:
+        x = self._after_time(x, mixed, future)
+        return x, *self.group.project(self.group_norm(x, mixed.dtype), peers, mode)
+
+    def _after_group(
+        self, x: Tensor, values: Tensor, pooled: Tensor | None, peers: Tensor, outputs: Tensor | None
     ) -> Tensor:
-        if pooled is not None:
-            v = v.index_copy(0, peers, pooled)
-        if outputs is not None:
-            x, v = take(x, outputs), take(v, outputs)
-        x = x + (v if join else self.group.o(v))
-        return x + self.mlp(self.mlp_norm(x, v.dtype))
+        """A token with no peers keeps its own value."""
+        values = values if pooled is None else values.index_copy(0, peers, pooled)
+        return self._feed_forward(take(x, outputs) + self.group.o(take(values, outputs)), values.dtype)
+
+    def _feed_forward(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        return x + self.mlp(self.mlp_norm(x, dtype))

@@ -100,6 +100,6 @@ class _Take(torch.autograd.Function):
         return gradient.new_zeros(ctx.shape).index_copy_(0, ctx.saved_tensors[0], gradient), None
 
 
-def take(x: Tensor, index: Tensor) -> Tensor:
-    """`x[index]` for an index without repeats, whose gradient is a copy rather than a sum."""
-    return _Take.apply(x, index)
+def take(x: Tensor, index: Tensor | None) -> Tensor:
+    """`x[index]` for an index without repeats, whose gradient is a copy rather than a sum. None takes all."""
+    return x if index is None else _Take.apply(x, index)

@@ -55,13 +55,25 @@ class Network(nn.Module):
         network.head.output_layer.bias = nn.Parameter(normal.repeat_interleave(architecture.patch_size))
         return network
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether the weights are still unset."""
+        return bool(self.reg.numel() and not self.reg.any())
+
     def forward(self, batch: Batch, streams: list[Tensor] | None = None) -> Tensor:
         """Scaled quantiles of the scored rows' future patches: (output, quantile, step).
 
         Each block's output is appended to `streams`.
         """
+        return self.read_quantiles(self.encode(self.embed_patches(batch), batch, streams))
+
+    def embed_patches(self, batch: Batch) -> Tensor:
+        """A token for each patch, and REG between each row's past and future: (token, width)."""
+        return self.execution.stage(Network._tokens)(self, batch.patches, batch.positions, self.execution.dtype)
+
+    def encode(self, x: Tensor, batch: Batch, streams: list[Tensor] | None = None) -> Tensor:
+        """Through all blocks: (token, width) -> (output, width)."""
         run = self.execution
-        x = run.stage(Network.tokens)(self, batch.patches, batch.positions, run.dtype)
         rotation = Rotation.at(batch.positions, self.architecture, run.dtype)
         for block, mode in zip(self.blocks, self.architecture.modes, strict=True):
             if run.recompute and torch.is_grad_enabled():
@@ -70,7 +82,10 @@ class Network(nn.Module):
                 x = block(x, batch, rotation, mode, run)
             if streams is not None:
                 streams.append(x)
-        quantiles = run.stage(Network._head)(self, x, run.dtype)
+        return x
+
+    def read_quantiles(self, x: Tensor) -> Tensor:
+        quantiles = self.execution.stage(Network._head)(self, x, self.execution.dtype)
         return rearrange(quantiles, "token (quantile step) -> token quantile step", step=self.architecture.patch_size)
 
     def features(self, patches: Tensor, positions: Tensor) -> Tensor:
@@ -80,7 +95,7 @@ class Network(nn.Module):
         # The mask is a feature so that the model can tell a gap from a value at the mean.
         return torch.cat([time, patches.nan_to_num(0.0), (~patches.isnan()).float()], dim=1)
 
-    def tokens(self, patches: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
+    def _tokens(self, patches: Tensor, positions: Tensor, dtype: torch.dtype) -> Tensor:
         return torch.where(positions[:, None] == 0, self.reg, self.embed(self.features(patches, positions).to(dtype)))
 
     def _head(self, x: Tensor, dtype: torch.dtype) -> Tensor:

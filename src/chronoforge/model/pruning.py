@@ -4,10 +4,7 @@ The student is fitted layer by layer, by least squares, to follow the teacher's 
 student itself has computed so far, so it also makes up for earlier cuts.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -15,26 +12,15 @@ from torch import Tensor
 
 from chronoforge.batch import Batch
 from chronoforge.config.architecture import Architecture
-from chronoforge.model.attention import GroupAttention, Rotation, TimeAttention
-from chronoforge.model.block import Block
-from chronoforge.model.kernels import attend
 from chronoforge.model.layers import Projection, ResidualMLP, RMSNorm
 from chronoforge.model.network import Network
 from chronoforge.model.products import linear, product
 from chronoforge.model.regression import Regression
+from chronoforge.model.tracing import SUBLAYERS, traced_sublayers
 
 UNSCORED_WEIGHT = 0.2  # in the last block and the head, where such tokens only steady the fit
 # Only the product of two partners' sizes matters.
 _PARTNERS = {"q": "k", "v": "o", "wi": "wo", "hidden_layer": "output_layer"}
-
-
-class _Sublayer(NamedTuple):
-    block: int
-    name: str
-    norm: RMSNorm
-    readers: dict[str, Projection]
-    units: Callable[[Tensor], Tensor]  # from the normalised stream to what the writer reads
-    writer: tuple[str, Projection]
 
 
 def kept_blocks(teacher: Architecture, student: Architecture) -> list[int]:
@@ -48,17 +34,13 @@ def pruned(teacher: Network, architecture: Architecture, batch: Batch) -> tuple[
 
     Returns the student, and the directions of the teacher's stream that make up its own: (teacher's width, width).
     """
-    dtype, sublayers = teacher.execution.dtype, list(_sublayers(teacher, batch))
-    blocks = kept_blocks(teacher.architecture, architecture)
+    dtype, blocks = teacher.execution.dtype, kept_blocks(teacher.architecture, architecture)
     features = teacher.features(batch.patches, batch.positions).to(dtype)
-    tokens = teacher.tokens(batch.patches, batch.positions, dtype)
+    tokens = teacher.embed_patches(batch)
 
     def streams() -> Iterator[Tensor]:
-        x = tokens
-        yield x
-        for sublayer in sublayers:
-            x = x + sublayer.writer[1](sublayer.units(sublayer.norm(x, dtype)))
-            yield x
+        yield tokens
+        yield from (sublayer.after for sublayer in traced_sublayers(teacher, batch))
 
     def unit(x: Tensor) -> Tensor:
         return torch.rms_norm(x, x.shape[1:], eps=architecture.norm_eps)
@@ -89,28 +71,29 @@ def pruned(teacher: Network, architecture: Architecture, batch: Batch) -> tuple[
         "embed.residual_layer.bias": _bias(embed.residual_layer) @ basis,
     }
 
-    loudness = []
-    for sublayer, (before, after) in zip(sublayers, pairwise(streams()), strict=True):
+    stream_sizes = []
+    for sublayer in traced_sublayers(teacher, batch):
         if sublayer.block not in blocks:
             continue
-        weights, (writer, layer) = scored if sublayer.block == blocks[-1] else everywhere, sublayer.writer
-        widen = widening(ours, before, sublayer.norm, everywhere)
+        (readers, writer), after = SUBLAYERS[sublayer.name], sublayer.after
+        weights = scored if sublayer.block == blocks[-1] else everywhere
+        widen = widening(ours, sublayer.before, sublayer.norm, everywhere)
         hidden = sublayer.units(linear(unit(ours).to(dtype), widen)).float()
         missing, relative = product(after, basis) - ours, weights / after.norm(dim=1, keepdim=True)
         size = (architecture.feed_forward, 1) if sublayer.name == "mlp" else (architecture.heads, architecture.head_dim)
-        kept, matrix = Regression.of(hidden, missing, basis.T @ layer.weight, relative).cut(*size)
+        kept, matrix = Regression.of(hidden, missing, basis.T @ sublayer.weight(writer), relative).cut(*size)
         ours = ours + linear(hidden[:, kept], matrix)
-        loudness.append(ours.square().mean().sqrt())
+        stream_sizes.append(ours.square().mean().sqrt())
         prefix = f"blocks.{blocks.index(sublayer.block)}.{sublayer.name}"
         cut[f"{prefix}.{writer}.weight"] = matrix
-        cut |= {f"{prefix}.{name}.weight": reader.weight[kept] @ widen for name, reader in sublayer.readers.items()}
+        cut |= {f"{prefix}.{reader}.weight": sublayer.weight(reader)[kept] @ widen for reader in readers}
 
     widen = widening(ours, after, teacher.final_norm, scored)
     quantiles = teacher.head(teacher.final_norm(after, dtype))
     cut |= _cut_head(teacher.head, widen, unit(ours), quantiles, scored, architecture.feed_forward)
     student = Network(architecture)
     student.load_state_dict({name: cut.get(name, gains) for name, gains in student.state_dict().items()})
-    _even_out(student, stream_scale=1 / torch.stack(loudness).median().item())
+    _even_out(student, stream_scale=1 / torch.stack(stream_sizes).median().item())
     return student, basis
 
 
@@ -150,24 +133,3 @@ def _cut_head(
 def _bias(layer: Projection) -> Tensor:
     assert layer.bias is not None
     return layer.bias
-
-
-def _sublayers(network: Network, batch: Batch) -> Iterator[_Sublayer]:
-    """Each on all tokens, even in the last block: the scored ones alone are too few to fit on."""
-    rotation, peers = Rotation.at(batch.positions, network.architecture, network.execution.dtype), batch.peers
-
-    def along_time(attention: TimeAttention, x: Tensor) -> Tensor:
-        return attend(*attention.project(x, rotation, None), batch.rows, attention.heads)
-
-    def across_group(attention: GroupAttention, x: Tensor) -> Tensor:
-        v, shared = attention.project(x, peers.tokens, "learned", join=False)
-        return v.index_copy(0, peers.tokens, attention.mix(shared, peers.sets, "learned"))
-
-    block: Block
-    for index, block in enumerate(network.blocks):  # type: ignore[assignment]
-        for name, norm, mix in (("time", block.time_norm, along_time), ("group", block.group_norm, across_group)):
-            layer = getattr(block, name)
-            readers = {"q": layer.q, "k": layer.k, "v": layer.v}
-            yield _Sublayer(index, name, norm, readers, partial(mix, layer), ("o", layer.o))
-        mlp = block.mlp
-        yield _Sublayer(index, "mlp", block.mlp_norm, {"wi": mlp.wi}, partial(mlp.wi, relu=True), ("wo", mlp.wo))

@@ -1,122 +1,119 @@
-"""Feeding each rank its share of every step's global batch."""
+"""The LightningDataModule: each rank's share of every step's global batch, and of the held-out windows."""
 
-import math
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Self
+from itertools import repeat
+from typing import Any
 
 import lightning
-import numpy as np
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
-from chronoforge.batch import Batch, Windows, pack
-from chronoforge.checkpoint.folder import read_architecture
-from chronoforge.checkpoint.locate import locate_model
-from chronoforge.config.architecture import Architecture
-from chronoforge.data.draws import Draw
-from chronoforge.data.sampler import Sampler, share_out
+from chronoforge.config.loading import as_config
+from chronoforge.config.schema import Config
+from chronoforge.data.corpus.preparing import prepare_sources
+from chronoforge.data.corpus.store import Store
+from chronoforge.data.opening import open_sampler
+from chronoforge.data.sampler import Sampler
+from chronoforge.errors import InputError
 from chronoforge.signals import STOP_SIGNALS
-from chronoforge.training.teacher import Lesson
-from chronoforge.training.world import World
-
-# A rank with nothing to do still runs a batch, as the others wait for its gradients. It scores no step.
-_IDLE = Windows(np.array([[0.0, 1.0, np.nan]]), 2, np.zeros(1, int), np.zeros(1, bool), np.ones(1, bool))
-
-
-@dataclass(frozen=True)
-class MicroBatch:
-    batch: Batch
-    scored_in_share: int  # steps scored in all of this rank's micro-batches of the step
-    lesson: Lesson | None
-    idle: bool
-
-    def moved(self, move: Callable[[Tensor], Tensor]) -> Self:
-        return replace(self, batch=self.batch.moved(move), lesson=self.lesson and self.lesson.moved(move))
-
-    def pin_memory(self) -> Self:
-        return self.moved(Tensor.pin_memory)
+from chronoforge.training.cluster.world import World
+from chronoforge.training.learning.schedule import RunLength
+from chronoforge.training.learning.settings import settled, starting_architecture
+from chronoforge.training.learning.shares import MicroBatch, Shares
 
 
-class Shares(Dataset[list[MicroBatch]]):
-    """Item `step` is this rank's micro-batches of that step."""
+class Chronos2DataModule(lightning.LightningDataModule):
+    """A step's batch depends on the seed and `trainer.global_step` alone, so there is no state to restore."""
 
-    def __init__(self, sampler: Sampler, architecture: Architecture, world: World) -> None:
-        self.sampler, self.architecture, self.world = sampler, architecture, world
-        self.accumulation = self.passes(sampler.config.train.batch_tokens)
-        teacher = sampler.config.train.teacher
-        self.teacher = read_architecture(locate_model(teacher)) if teacher else None
-
-    def passes(self, tokens: int) -> int:
-        return math.ceil(tokens / (self.world.size * int(self.sampler.config.train.device_tokens)))
-
-    def windows(self, draws: Sequence[Draw], passes: int, training: bool) -> list[list[Windows]]:
-        mine = share_out(draws, passes * self.world.size)[self.world.rank :: self.world.size]
-        built = [[self.sampler.build(draw, training) for draw in part] for part in mine]
-        return [[windows for windows in part if windows.scored.any()] or [_IDLE] for part in built]
-
-    def __getitem__(self, step: int) -> list[MicroBatch]:
-        parts = self.windows(self.sampler.plan(step), self.accumulation, training=True)
-        batches = [pack(part, self.architecture) for part in parts]
-        scored = sum(np.count_nonzero(~np.isnan(batch.labels.numpy())) for batch in batches)
-        patch_size = self.architecture.patch_size
-        lessons = [Lesson.of(part, self.teacher, patch_size) if self.teacher else None for part in parts]
-        return [
-            MicroBatch(batch, int(scored), lesson, idle=part[0] is _IDLE)
-            for part, batch, lesson in zip(parts, batches, lessons, strict=True)
-        ]
-
-
-class DataModule(lightning.LightningDataModule):
-    def __init__(self, sampler: Sampler, architecture: Architecture, world: World, first_step: int) -> None:
+    def __init__(self, config: Config | Mapping[str, Any]) -> None:
         super().__init__()
-        self.shares = Shares(sampler, architecture, world)
-        self.steps = range(first_step, sampler.config.train.steps)
-        self.waited = 0.0  # seconds since the supervisor last looked
-
-    def train_dataloader(self) -> "_MicroBatches":
-        return _MicroBatches(self)
+        self.config = as_config(config)
+        self.waited = 0.0  # seconds spent waiting for batches
 
     @cached_property
-    def validation(self) -> list[tuple[list[Windows], Batch]]:
-        """This rank's share of the held-out windows; every rank has as many batches."""
-        draws = self.shares.sampler.plan_validation()
-        parts = self.shares.windows(draws, self.shares.passes(sum(draw.tokens for draw in draws)), training=False)
-        return [(part, pack(part, self.shares.architecture)) for part in parts]
+    def stores(self) -> list[Store | None]:
+        return prepare_sources(self.config)
 
-    def transfer_batch_to_device(self, batch: MicroBatch, device: torch.device, dataloader_idx: int) -> MicroBatch:
-        return batch.moved(lambda tensor: tensor.to(device, non_blocking=True))
+    def prepare_data(self) -> None:
+        _ = self.stores
+
+    def setup(self, stage: str | None = None) -> None:
+        trainer, train = self.trainer, self.config.train
+        self.world = World.of(trainer) if trainer else World()
+        self.length = RunLength.of(train, trainer)
+        network = getattr(trainer and trainer.lightning_module, "network", None)
+        architecture = getattr(network, "architecture", None) or starting_architecture(self.config)
+        config = settled(self.config.but(train=train.but(steps=self.length.planned)), architecture, self.world)
+        self.shares = Shares(open_sampler(config, self.stores, architecture.patch_size), architecture, self.world)
+        self.held_out = self.shares.held_out()
+        if config.fine_tuning and not self.world.total(torch.tensor(self.held_out[0].scored_in_share)):
+            raise InputError("No series has a history that varies and a later value to validate on. Give more data.")
+
+    @property
+    def sampler(self) -> Sampler:
+        if not hasattr(self, "shares"):
+            self.setup()
+        return self.shares.sampler
+
+    def train_dataloader(self) -> "TrainingBatches":
+        return TrainingBatches(self)
+
+    def val_dataloader(self) -> "HeldOutBatches":
+        return HeldOutBatches(self.held_out)
 
 
-class _MicroBatches:
-    """One pass over the steps that remain. There is no loader state: a step's number says it all."""
+class TrainingBatches:
+    """Not a DataLoader, whose sampler Lightning would split between ranks a second time."""
 
-    def __init__(self, data: DataModule) -> None:
+    def __init__(self, data: Chronos2DataModule) -> None:
         self.data = data
 
+    @property
+    def passes(self) -> int:
+        return self.data.trainer.accumulate_grad_batches if self.data.trainer else 1
+
     def __len__(self) -> int:
-        return len(self.data.steps) * self.data.shares.accumulation
+        return self.data.length.epoch * self.passes
 
     def __iter__(self) -> Iterator[MicroBatch]:
-        shares = self.data.shares
+        data = self.data
+        steps = range(data.trainer.global_step if data.trainer else 0, data.length.planned)
         loader = DataLoader(
-            shares,
+            data.shares,
             batch_size=None,
-            sampler=self.data.steps,
-            num_workers=int(shares.sampler.config.train.workers),
-            pin_memory=shares.world.device.type == "cuda",
+            sampler=zip(steps, repeat(self.passes)),
+            num_workers=int(data.sampler.config.train.workers),
+            pin_memory=data.world.device.type == "cuda",
             worker_init_fn=_ignore_stop_signals,
             collate_fn=list,
         )
         asked = time.perf_counter()
         for share in loader:
-            self.data.waited += time.perf_counter() - asked
+            data.waited += time.perf_counter() - asked
             yield from share
             asked = time.perf_counter()
+
+    # Lightning warns of a resume unless a loader has these.
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+class HeldOutBatches:
+    """Not a list, which Lightning would take for several loaders."""
+
+    def __init__(self, batches: list[MicroBatch]) -> None:
+        self.batches = batches
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[MicroBatch]:
+        return iter(self.batches)
 
 
 def _ignore_stop_signals(worker: int) -> None:

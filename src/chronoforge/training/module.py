@@ -1,118 +1,169 @@
-"""The LightningModule: the network, its loss over the global batch, and its optimiser."""
+"""Chronos-2 as a LightningModule: it runs under any Trainer, with a `Chronos2DataModule`."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 import lightning
-import numpy as np
 import torch
 from torch import Tensor
 
 from chronoforge.batch import Batch
-from chronoforge.config.architecture import KINDS
-from chronoforge.config.schema import TrainConfig
-from chronoforge.model.acceleration import has_varlen, verified
-from chronoforge.model.block import Execution
-from chronoforge.model.cost import forward_flops
-from chronoforge.model.hardware import DTYPES
+from chronoforge.checkpoint.folder import Notes, require_exportable
+from chronoforge.config.architecture import Architecture
+from chronoforge.config.loading import as_config, validated
+from chronoforge.config.schema import Config
+from chronoforge.errors import InputError
 from chronoforge.model.loss import pinball
-from chronoforge.model.network import Network
-from chronoforge.training.datamodule import MicroBatch
-from chronoforge.training.optimizer import Optimizer
-from chronoforge.training.teacher import Teacher
-from chronoforge.training.world import World
+from chronoforge.training.cluster.world import World
+from chronoforge.training.datamodule import Chronos2DataModule
+from chronoforge.training.learning.export import model_notes, save_model
+from chronoforge.training.learning.objective import Objective, StepTotals, means_by_kind, sums_by_kind
+from chronoforge.training.learning.optimizer import MuonAdamW
+from chronoforge.training.learning.schedule import RunLength, WarmupStableDecay, align_with_steps
+from chronoforge.training.learning.settings import settled, starting_architecture
+from chronoforge.training.learning.shares import MicroBatch
+from chronoforge.training.learning.start import execution_for, starting_network, under_trainer
+from chronoforge.training.learning.teacher import Teacher, cut_from_teacher
 
-STREAM_WEIGHT = 5.0  # of a pruned student's distance from its teacher's stream, for each token
-MIN_SPREAD = 0.1  # in standard deviations of the history; bounds the weight of a step that seems certain
 
+class Chronos2Module(lightning.LightningModule):
+    """The config gives the model, the optimiser and the schedule; the Trainer gives ranks, accumulation and length."""
 
-class TrainingModule(lightning.LightningModule):
-    def __init__(
-        self,
-        network: Network,
-        train: TrainConfig,
-        world: World,
-        first_step: int,
-        moments: Mapping[str, Tensor],
-        basis: Tensor | None,
-    ) -> None:
+    def __init__(self, config: Config | Mapping[str, Any], stored_shape: Mapping[str, Any] | None = None) -> None:
+        """Lightning passes `stored_shape` from a checkpoint, whose weights then replace the starting model's."""
         super().__init__()
-        self.network, self.settings, self.world, self.first_step = network, train, world, first_step
-        # The network casts for itself, so weights stay in float32 and every strategy computes alike.
-        dtype = DTYPES[train.precision]
-        varlen, compiler = has_varlen(world.device, dtype), "inductor" if train.compile else None
-        wanted = Execution(dtype, train.activation_checkpointing, varlen, compiler)
-        network.execution = verified(wanted, network.architecture, world.device, training=True)
-        self.teacher = Teacher(train.teacher, network, world.device, basis) if train.teacher else None
-        levels = network.architecture.quantiles
-        self.levels = torch.tensor(levels, device=world.device)
-        self.p10_weights, self.p90_weights = (
-            self.levels.new_tensor([np.interp(level, levels, row) for row in np.eye(len(levels))])
-            for level in (0.1, 0.9)
-        )
+        self.config = config = as_config(config)
+        self.save_hyperparameters({"config": config.for_sharing().model_dump(mode="json")})
+        shape = validated(Architecture, stored_shape, "the checkpoint") if stored_shape else None
+        self.network = starting_network(config, shape or starting_architecture(config), blank=bool(shape))
+        self.notes: Notes | None = None
+        self.basis: Tensor | None = None  # of a pruned student, in its teacher's stream
+        self.optimizer: MuonAdamW | None = None
+        self.logs_steps = True  # off where a callback sends every step's figures to the loggers
 
-        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        matrices = [index for index, tensor in enumerate(trained) if train.optimizer == "muon" and tensor.ndim == 2]
-        self.optimizer = Optimizer(
-            trained, matrices, dtype, train.weight_decay, train.clip, sharded=train.strategy != "ddp"
-        )
-        self.optimizer.moments.update(moments)
+    def forward(self, batch: Batch, streams: list[Tensor] | None = None) -> Tensor:
+        """Scaled quantiles of the scored rows' future patches: (token, quantile, step)."""
+        # Each patch of 16 or so steps becomes a token, and the learned REG token parts a row's past from its future.
+        tokens = self.network.embed_patches(batch)
+        # Each block attends along the row (time), then across the rows of its group, and feeds forward.
+        future = self.network.encode(tokens, batch, streams)
+        return self.network.read_quantiles(future)
 
-        # This rank's part of the step under way.
-        self.sums = torch.zeros(2, len(KINDS))  # loss and scored steps, by kind
-        self.tokens = self.flops = 0
-        self.scored: Callable[[], Tensor]
+    def loss(self, quantiles: Tensor, actuals: Tensor) -> Tensor:
+        """The quantile loss of each forecast step: (token, quantile, step) and (token, step) -> (token, step).
 
-    @property
-    def step(self) -> int:
-        """Optimiser steps done in the whole run. Each restart is a new fit, so Lightning has no state to restore."""
-        return self.first_step + self.trainer.global_step
+        Override this for another loss. Values are scaled, and `self.levels` has each quantile's level.
+        """
+        return pinball(quantiles, actuals, self.levels)
 
-    def configure_optimizers(self) -> Optimizer:
-        return self.optimizer
-
-    def training_step(self, micro: MicroBatch, index: int) -> Tensor | None:
-        accumulation = self.trainer.accumulate_grad_batches
-        if index % accumulation == 0:
-            self.scored = self.world.total_later(self.levels.new_full((), micro.scored_in_share))
-            self.sums, self.tokens, self.flops = self.levels.new_zeros(2, len(KINDS)), 0, 0
-            self.optimizer.rate = float(self.settings.lr) * rate_factor(self.step, self.settings)
-            self.optimizer.gradient_norm = self.levels.new_full((), math.nan)
-        elif micro.idle and not self.world.launched:  # no other rank waits for this pass
-            return None
-        batch = micro.batch
+    def training_step(self, micro: MicroBatch, index: int) -> Tensor:
+        if micro.first:
+            self.totals = StepTotals(self.world, micro)
         streams: list[Tensor] = []
-        quantiles = self.network(batch, streams if self.teacher else None)
-        losses = pinball(quantiles, batch.labels, self.levels)
-        self.sums += _by_kind(batch, losses.detach(), ~batch.labels.isnan())
-        self.tokens += len(batch.positions)
-        self.flops += (2 if self.settings.lora else 3) * forward_flops(self.network.architecture, batch)
-        astray: Tensor | float = 0.0
-        if self.teacher and micro.lesson:
-            taught, gap = self.teacher.losses(quantiles, streams, batch.labels, micro.lesson, self.levels)
-            losses = losses.lerp(taught, self.settings.teacher_share)
-            astray = gap * (STREAM_WEIGHT * self.settings.teacher_share * (not micro.idle) / self.settings.batch_tokens)
-            self.flops += forward_flops(self.teacher.network.architecture, micro.lesson.batch)
-        if self.settings.relative_loss:
-            losses = losses / (((self.p90_weights - self.p10_weights) @ quantiles.detach()).abs() + MIN_SPREAD)
-        # Ranks and micro-batches are averaged; undo that, to leave a sum over the global count of scored steps.
-        return (losses.sum() / self.scored().clamp(min=1) + astray) * (self.world.size * accumulation)
+        with self._own_precision():
+            quantiles = self(micro.batch, streams if micro.for_teacher else None)
+            losses = self._scored_losses(quantiles, micro.batch.labels)
+            self.totals.add(micro, losses)
+            return self.objective.of_pass(micro, quantiles, losses, streams, self.totals.scored_steps())
 
-    @torch.no_grad()
-    def score(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The quantiles, and by kind: loss, scored steps, and actuals below P10."""
-        batch = batch.to(self.world.device)
-        quantiles = self.network(batch)
-        below = batch.labels < self.p10_weights @ quantiles
-        return quantiles, _by_kind(batch, pinball(quantiles, batch.labels, self.levels), ~batch.labels.isnan(), below)
+    def validation_step(self, micro: MicroBatch, index: int) -> Tensor:
+        batch = micro.batch
+        with self._own_precision():
+            quantiles = self(batch)
+            below_p10 = batch.labels < self.objective.p10 @ quantiles
+            sums = sums_by_kind(batch, self._scored_losses(quantiles, batch.labels), below_p10)
+        self._validation_sums.append(sums)
+        return quantiles
 
+    def configure_optimizers(self) -> Any:
+        train = self.config.train
+        self.optimizer = MuonAdamW(
+            [parameter for parameter in self.parameters() if parameter.requires_grad],
+            lr=float(train.lr),
+            weight_decay=train.weight_decay,
+            clip=None if self.trainer.gradient_clip_val else train.clip,
+            muon_dtype=self.network.execution.dtype if train.optimizer == "muon" else None,
+            sharded=self.trainer.strategy.handles_gradient_accumulation,
+        )
+        schedule = WarmupStableDecay(self.optimizer, train.but(steps=self.length.planned))
+        return {"optimizer": self.optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-def rate_factor(step: int, train: TrainConfig) -> float:
-    """Warm-up, stable, linear decay. `step` counts from 0."""
-    warmup = min(train.warmup_steps, train.steps // 10) + 1
-    return min(1.0, (step + 1) / warmup, (train.steps - step) / max(train.decay_share * train.steps, 1))
+    def save_pretrained(self, folder: str | Path) -> None:
+        """Write a Chronos-2 folder, with any adapters merged in. Only the first rank writes."""
+        if self.config.model.pruned and self.network.is_blank:
+            raise InputError("A pruned model has no weights until a Trainer has set it up. Fit it first.")
+        notes = self.notes or model_notes(self.config, Chronos2DataModule(self.config).stores)
+        save_model(Path(folder).expanduser(), self.network, notes, writes=self.global_rank == 0)
 
+    # Lightning's hooks, in the order that it calls them.
 
-def _by_kind(batch: Batch, *per_step: Tensor) -> Tensor:
-    per_token = torch.stack([values.sum(dim=1, dtype=torch.float32) for values in per_step])
-    return per_token @ (batch.kinds[:, None] == torch.arange(len(KINDS), device=per_token.device)).float()
+    def setup(self, stage: str) -> None:
+        self.world, architecture = World.of(self.trainer), self.network.architecture
+        self.config = settled(under_trainer(self.config, self.trainer), architecture, self.world)
+        self.length = RunLength.of(self.config.train, self.trainer)
+        self.levels = torch.tensor(architecture.quantiles, device=self.world.device)
+        require_exportable(self.network)
+        if self.config.model.pruned and self.network.is_blank:
+            self.basis = cut_from_teacher(self.network, self._data().sampler, self.world)
+        self.network.execution = execution_for(self.config.train, architecture, self.world.device)
+        self.objective = Objective(self.config.train, architecture, self.world)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored = checkpoint["chronoforge"]
+        self.notes, self.basis = stored["notes"] and Notes.model_validate(stored["notes"]), stored["basis"]
+        if self._trainer:
+            align_with_steps(checkpoint["loops"]["fit_loop"], self.trainer.accumulate_grad_batches)
+
+    def on_fit_start(self) -> None:
+        data, teacher = self._data(), self.config.train.teacher
+        self.notes = model_notes(self.config.but(data=data.config.data), data.stores, self.notes)
+        if teacher:
+            self.objective.teacher = Teacher(teacher, self.network, self.world.device, self.basis)
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if not self.totals.complete:  # DeepSpeed comes here after every pass
+            return
+        loss, step = self.totals.over_ranks(), self.global_step + 1
+        self.log("train/loss", loss, logger=self.logs_steps)
+        if self.optimizer:
+            self.log("train/grad_norm", self.optimizer.gradient_norm, logger=self.logs_steps)
+        # This also has Lightning log and validate at the last step, wherever its intervals fall.
+        self.trainer.should_stop |= step >= self.length.last
+        # Not `prog_bar=True`, which waits for the device at every step.
+        if self.trainer.progress_bar_callback and (step == 1 or step % max(self.trainer.log_every_n_steps, 1) == 0):
+            self.trainer.progress_bar_metrics["train/loss"] = loss.item()
+
+    def on_validation_epoch_start(self) -> None:
+        self._validation_sums: list[Tensor] = []
+
+    def on_validation_epoch_end(self) -> None:
+        sums = self.world.total(torch.stack(self._validation_sums).sum(dim=0))
+        self.scores = means_by_kind(sums.tolist(), "val/loss", "val/below_p10")
+        for name, value in self.scores.items():
+            self.log(name, value, prog_bar=name == "val/loss", sync_dist=True)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Plain values only, so that the file opens with `weights_only`."""
+        checkpoint["hyper_parameters"]["stored_shape"] = asdict(self.network.architecture)
+        checkpoint["chronoforge"] = {"notes": self.notes and self.notes.model_dump(mode="json"), "basis": self.basis}
+
+    def _scored_losses(self, quantiles: Tensor, labels: Tensor) -> Tensor:
+        """0 where a step has no label."""
+        losses = self.loss(quantiles, labels.nan_to_num(0.0))
+        if losses.shape != labels.shape:
+            raise InputError(
+                f"{type(self).__name__}.loss gave the shape {tuple(losses.shape)}. Return a loss for each step, "
+                f"{tuple(labels.shape)}: the module leaves out missing steps, and takes the mean over all ranks."
+            )
+        return losses.masked_fill(labels.isnan(), 0.0)
+
+    def _own_precision(self) -> torch.autocast:
+        """The network casts for itself, after scaling, so every strategy computes alike."""
+        return torch.autocast(self.world.device.type, enabled=False)
+
+    def _data(self) -> Chronos2DataModule:
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, Chronos2DataModule) else Chronos2DataModule(self.config)

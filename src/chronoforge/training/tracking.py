@@ -1,135 +1,17 @@
-"""Weights & Biases. Nothing that goes wrong here stops a run."""
+"""Sending a backtest's tables to Weights & Biases."""
 
-import netrc
-import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urlparse
+from typing import Any
+
+from pandas import DataFrame
 
 from chronoforge.config.schema import WandbConfig
-from chronoforge.errors import notice
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-    from pandas import DataFrame
-
-CONNECT_SECONDS, FINISH_SECONDS = 20, 90  # finishing must fit between Slurm's warning and its time limit
+from chronoforge.training.loggers.wandb_run import WandbRun
 
 
-def choose_mode() -> str:
-    """Online for a user who is logged in, as `wandb login` leaves it. This asks nobody and no server."""
-    if (forced := os.environ.get("WANDB_MODE")) in ("offline", "disabled"):
-        return str(forced)
-    return "online" if _logged_in() else "offline"
-
-
-def _logged_in() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    server = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    with suppress(OSError, netrc.NetrcParseError):
-        return server in netrc.netrc(os.environ.get("NETRC") or Path("~/.netrc").expanduser()).hosts
-    return False
-
-
-def log_tables(project: str, folder: Path, config: dict[str, Any], tables: Mapping[str, "DataFrame"]) -> None:
-    tracker = Tracker(WandbConfig(project=project), config, folder, None)
+def log_tables(project: str, folder: Path, config: dict[str, Any], tables: Mapping[str, DataFrame]) -> None:
+    run = WandbRun(WandbConfig(project=project), config, folder, None)
     for name, frame in tables.items():
-        tracker.add_table(name, frame)
-    tracker.close()
-
-
-class Tracker:
-    """One W&B run for a run folder, across restarts: they share an id, and charts are keyed on `step`."""
-
-    def __init__(self, settings: WandbConfig, config: dict[str, Any], folder: Path, run_id: str | None) -> None:
-        self.run: Any = None
-        self.settings, self.config, self.folder, self.run_id = settings, config, folder, run_id
-        mode = choose_mode() if settings.mode == "auto" else settings.mode
-        if mode == "online" and not _logged_in():
-            notice("W&B has no key here, so it logs offline. Run `wandb login`, and `wandb sync` for this run.")
-            mode = "offline"
-        if mode == "online":
-            with self._guarded("is out of reach, so it logs offline"):
-                self._start("online")
-        if mode != "disabled" and self.run is None:
-            with self._guarded("could not start"):
-                if mode == "online":
-                    import wandb
-
-                    wandb.teardown()  # or the failed attempt keeps hold of the run's id
-                self._start("offline")
-
-    def _start(self, mode: Any) -> None:
-        import wandb
-
-        self.run = wandb.init(
-            id=self.run_id,
-            dir=self.folder.resolve(),  # its service may have another working directory
-            mode=mode,
-            resume="allow" if mode == "online" else None,
-            reinit="create_new",
-            project=self.settings.project,
-            entity=self.settings.entity,
-            name=self.settings.name or self.folder.resolve().name,
-            tags=self.settings.tags,
-            config=self.config,
-            settings=wandb.Settings(
-                init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", CONNECT_SECONDS)),
-                finish_timeout=FINISH_SECONDS,
-                console="off",
-                silent=True,
-            ),
-        )
-        self.run.define_metric("*", step_metric="step")
-        if mode == "online":
-            notice(f"logging to {self.run.url}")
-
-    def add(self, row: Mapping[str, float]) -> None:
-        if self.run:
-            with self._guarded("failed"):
-                self.run.log(dict(row))
-
-    def add_figure(self, step: int, draw: Callable[[], "Figure"]) -> None:
-        if self.run:
-            with self._guarded("failed"):
-                import wandb
-
-                self.run.log({"step": step, "forecasts": wandb.Image(draw())})
-
-    def add_table(self, name: str, frame: "DataFrame") -> None:
-        if self.run:
-            with self._guarded("failed"):
-                import wandb
-
-                if len(frame) > wandb.Table.MAX_ARTIFACT_ROWS:
-                    notice(f"W&B takes only the first {wandb.Table.MAX_ARTIFACT_ROWS:,} rows of {name}.")
-                self.run.log({name: wandb.Table(dataframe=frame[: wandb.Table.MAX_ARTIFACT_ROWS])})
-
-    def add_model(self, folder: Path) -> None:
-        if self.run:
-            with self._guarded("failed"):
-                import wandb
-
-                artifact = wandb.Artifact(f"model-{self.run.id}", type="model")
-                # Only the card can still change, by gaining a score, so W&B need not keep copies of the rest.
-                for file in folder.resolve().iterdir():
-                    artifact.add_file(
-                        str(file), skip_cache=True, policy="mutable" if file.suffix == ".md" else "immutable"
-                    )
-                self.run.log_artifact(artifact)
-
-    def close(self) -> None:
-        if self.run:
-            with self._guarded("could not finish"):
-                self.run.finish()
-
-    @contextmanager
-    def _guarded(self, consequence: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self.run = None
-            notice(f"W&B {consequence} ({type(error).__name__}). Work goes on, and metrics.csv has every figure.")
+        run.add_table(name, frame)
+    run.close()

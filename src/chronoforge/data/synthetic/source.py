@@ -1,6 +1,8 @@
 """A source that makes its series on demand."""
 
+import inspect
 import math
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -8,9 +10,11 @@ from numpy.random import Generator
 from chronoforge.batch import Windows
 from chronoforge.config.architecture import KINDS, Kind
 from chronoforge.config.sources import GeneratorSpec
+from chronoforge.config.user_code import imported
+from chronoforge.data.custom import SOURCES_KEY, checked_values, require_repeatable
 from chronoforge.data.draws import Draw, Request
 from chronoforge.data.panel import Column
-from chronoforge.data.synthetic.families import FAMILIES, mixed_family
+from chronoforge.data.synthetic.families import FAMILIES, Family, mixed_family
 from chronoforge.data.synthetic.groups import driven, related, system
 from chronoforge.data.synthetic.parts import periods
 from chronoforge.data.windows import build_windows
@@ -25,27 +29,15 @@ class SyntheticSource:
     held_out_windows = math.inf
 
     def __init__(self, source: GeneratorSpec) -> None:
-        if source.synthetic != "mixed" and source.synthetic not in FAMILIES:
-            raise InputError(f"Unknown generator synthetic: {source.synthetic}. Use mixed, {', '.join(FAMILIES)}.")
         self.label, self.weight = source.label, source.weight
-        self.family = FAMILIES.get(str(source.synthetic))
+        self.family = _family(source)
 
     def plan(self, request: Request, rng: Generator) -> Draw:
         most = MAX_DRIVEN_ROWS if request.kind == "covariate" else request.max_group
         size = 1 if request.kind == "univariate" else request.group_size(rng, most)
-        group_tokens = size * int(request.row_tokens())
-        groups = max(1, round(request.tokens / group_tokens))
-        seed = int(rng.integers(2**63))
-        return Draw(
-            self.label,
-            request.kind,
-            groups,
-            groups * group_tokens,
-            seed,
-            lambda r: self._build(request, groups, size, r),
-        )
+        return request.filled(self.label, size, rng, partial(self._build, request, size))
 
-    def _build(self, request: Request, groups: int, size: int, rng: Generator) -> Windows:
+    def _build(self, request: Request, size: int, groups: int, rng: Generator) -> Windows:
         length = request.history + request.horizon
         family = self.family or mixed_family(rng, length)
         columns = [Column("target", "target")] * size
@@ -57,3 +49,27 @@ class SyntheticSource:
             tie = related if request.kind == "cross_learning" else system
             block = tie(rng, family, groups, size, request.history, request.horizon)
         return build_windows(block.astype(np.float32, copy=False), columns, request.history, kind=request.kind)[0]
+
+
+def _family(source: GeneratorSpec) -> Family | None:
+    """None is the mix of all built-in families."""
+    name = source.synthetic
+    if name == "mixed" or name in FAMILIES:
+        return FAMILIES.get(name)
+    if "." not in name:
+        raise InputError(
+            f"Unknown generator synthetic: {name}. Use mixed, {', '.join(FAMILIES)}, or one of your own by its "
+            "import path, like my_module.my_family."
+        )
+    function = imported(name, SOURCES_KEY)
+    try:
+        inspect.signature(function).bind("rng", "period", "length")
+    except (TypeError, ValueError):
+        raise InputError(f"{source.label} is no generator. Name a function of (rng, period, length).") from None
+    family = partial(_users_family, source.label, function)
+    require_repeatable(source.label, lambda rng: family(rng, periods(rng, 3, 64), 64))
+    return family
+
+
+def _users_family(label: str, function: Family, rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
+    return checked_values(label, function(rng, period, length), (len(period), length))

@@ -10,13 +10,13 @@ import torch
 from einops import rearrange
 from torch import Tensor
 
-from chronoforge.batch import Batch, Windows, label_limit, pack
+from chronoforge.batch import Batch, Windows, label_limit, pack, patch_count
 from chronoforge.checkpoint.folder import read_architecture, read_model
 from chronoforge.checkpoint.locate import locate_model
 from chronoforge.config.architecture import Architecture
 from chronoforge.config.schema import Config
 from chronoforge.data.sampler import Sampler
-from chronoforge.errors import InputError
+from chronoforge.errors import InputError, notice
 from chronoforge.forecast.quantiles import level_edges
 from chronoforge.model.block import Execution
 from chronoforge.model.hardware import DTYPES
@@ -24,12 +24,13 @@ from chronoforge.model.loss import pinball
 from chronoforge.model.network import Network
 from chronoforge.model.products import linear, prepacked
 from chronoforge.model.pruning import kept_blocks, pruned
+from chronoforge.training.cluster.world import World
 
 PRUNING_TOKENS, PRUNING_DRAW_TOKENS = 16_384, 128
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TeacherBatch:
     """A student's windows as its teacher reads them, whose patches may have another size."""
 
     batch: Batch
@@ -39,7 +40,7 @@ class Lesson:
     def of(cls, parts: Sequence[Windows], teacher: Architecture, patch_size: int) -> Self:
         steps, first = [], 0
         for part in parts:
-            ours, theirs = (-(-part.horizon // size) * size for size in (patch_size, teacher.patch_size))
+            ours, theirs = (patch_count(part.horizon, size) * size for size in (patch_size, teacher.patch_size))
             starts = first + theirs * np.arange(part.scored.sum())
             steps.append((starts[:, None] + np.minimum(np.arange(ours), theirs - 1)).reshape(-1, patch_size))
             first += theirs * len(starts)
@@ -57,11 +58,12 @@ class Teacher:
         self.network = read_model(locate_model(model)).freeze(device, student.execution)
         self.basis = None if basis is None else prepacked(basis.T.contiguous().to(device), student.execution.dtype)
         self.blocks = kept_blocks(self.network.architecture, student.architecture)
+        self.students_levels = torch.tensor(student.architecture.quantiles, device=device)
         masses = np.diff(level_edges(np.array(self.network.architecture.quantiles)))
         self.masses = torch.tensor(masses, dtype=torch.float32, device=device)
 
     def losses(
-        self, quantiles: Tensor, streams: Sequence[Tensor], labels: Tensor, lesson: Lesson, levels: Tensor
+        self, quantiles: Tensor, streams: Sequence[Tensor], labels: Tensor, taught: TeacherBatch
     ) -> tuple[Tensor, Tensor]:
         """Two losses of a student.
 
@@ -71,20 +73,27 @@ class Teacher:
         limit, gap = label_limit(self.network.architecture), quantiles.new_zeros(())
         theirs: list[Tensor] = []
         with torch.no_grad():
-            steps = rearrange(self.network(lesson.batch, theirs), "token quantile step -> quantile (token step)")
-            samples = steps[:, lesson.steps].clamp(-limit, limit) + 0 * labels  # NaN where not scored
+            steps = rearrange(self.network(taught.batch, theirs), "token quantile step -> quantile (token step)")
+            samples = steps[:, taught.steps].clamp(-limit, limit) + 0 * labels  # NaN where not scored
         if self.basis is not None:
             for ours, block in zip(streams, self.blocks, strict=True):
                 wanted = linear(theirs[block].to(self.network.execution.dtype), self.basis).float()
                 gap = gap + 2 * (1 - torch.cosine_similarity(ours, wanted)).sum() / len(streams)
-        return (self.masses[:, None, None] * pinball(quantiles, samples, levels)).sum(dim=0), gap
+        return (self.masses[:, None, None] * pinball(quantiles, samples, self.students_levels)).sum(dim=0), gap
+
+    @torch.no_grad()
+    def own_loss(self, parts: Sequence[Windows]) -> Tensor:
+        """Its summed loss on the actuals, and their count."""
+        batch = pack(parts, self.network.architecture).to(self.masses.device)
+        losses = pinball(self.network(batch), batch.labels, self.masses.new_tensor(self.network.architecture.quantiles))
+        return torch.stack([losses.sum(), (~batch.labels.isnan()).sum()])
 
 
 def as_student(architecture: Architecture, config: Config) -> Architecture:
     """Check that the teacher can teach this student. One cut from it takes over how it encodes its inputs."""
     name, data = str(config.train.teacher), config.data
     teacher = read_architecture(locate_model(name))
-    equal, at_most = ["asinh"], {"data.context": (data.context, teacher.context)}
+    equal, at_most = ["asinh"], {"data.context": (architecture.context, teacher.context)}
     at_most["data.horizon"] = data.horizon, teacher.horizon
     if config.model.pruned:
         if teacher.routing:
@@ -104,7 +113,16 @@ def as_student(architecture: Architecture, config: Config) -> Architecture:
     return architecture
 
 
-def pruned_teacher(sampler: Sampler, architecture: Architecture, device: torch.device) -> tuple[Network, Tensor]:
+def cut_from_teacher(student: Network, sampler: Sampler, world: World) -> Tensor:
+    """Give the student its weights, and return its basis."""
+    notice(f"cutting {sampler.config.train.teacher} down to size.")
+    # Once for all ranks: another rank's rounding could turn the basis.
+    cut, basis = world.together(lambda: _pruned_teacher(sampler, student.architecture, world.device), first_only=True)
+    student.load_state_dict(cut.state_dict())
+    return basis
+
+
+def _pruned_teacher(sampler: Sampler, architecture: Architecture, device: torch.device) -> tuple[Network, Tensor]:
     """The student and its basis, on the CPU. They are fitted on small training draws that depend on the seed alone."""
     config = sampler.config
     small = copy(sampler)

@@ -20,8 +20,8 @@ def main(exchange: Path) -> int:
     threading.Thread(target=_die_with_launcher, daemon=True).start()
     with signals.noting(signal.SIGUSR1):
         from chronoforge.config.schema import Config
-        from chronoforge.training.fit import run_rank
-        from chronoforge.training.world import World
+        from chronoforge.training.cluster.world import World
+        from chronoforge.training.run.fit import run_rank
 
         world = World.from_environment()
         outcome: bool | Exception

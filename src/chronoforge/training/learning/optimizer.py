@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -26,78 +26,88 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     return x.mT if tall else x
 
 
-class Optimizer(torch.optim.Optimizer):
+class MuonAdamW(torch.optim.Optimizer):
     """One parameter group, so that ZeRO calls `step` once, with this rank's slice of all gradients.
 
-    Clipping and the check for non-finite gradients then work alike under every strategy. The state is kept
-    by position rather than by parameter, because ZeRO swaps the parameters for flat slices.
+    Clipping and the check for non-finite gradients then work alike under every strategy.
     """
 
     def __init__(
         self,
         parameters: Sequence[Tensor],
-        matrices: Sequence[int],
-        dtype: torch.dtype,
+        lr: float,
         weight_decay: float,
         clip: float | None,
+        muon_dtype: torch.dtype | None,
         sharded: bool = False,
     ) -> None:
-        """`matrices` are the positions of the parameters that Muon updates; it computes in `dtype`."""
-        super().__init__(parameters, {"lr": 0.0})
-        self.matrices, self.dtype = set(matrices), dtype
-        self.weight_decay, self.clip, self.sharded = weight_decay, clip or math.inf, sharded
-        self.moments: dict[str, Tensor] = {}
-        self.rate = 0.0
+        """Muon updates the matrices, computing in `muon_dtype`. Without one, AdamW updates them too."""
+        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+        self.muon_dtype, self.clip, self.sharded = muon_dtype, clip or math.inf, sharded
         self.gradient_norm = torch.tensor(math.nan)  # of the latest step, which was skipped unless this is finite
+        self._stored: dict[str, Tensor] = {}
+
+    def moments(self) -> dict[str, Tensor]:
+        """The state under flat names, which end in the parameter's position."""
+        return {f"{name}.{index}": x for index, state in enumerate(self.state.values()) for name, x in state.items()}
+
+    def resume_from(self, moments: Mapping[str, Tensor]) -> None:
+        """They are taken up at the next step, as only then does ZeRO show its slices."""
+        self._stored = dict(moments)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
-        parameters = self.param_groups[0]["params"]
+        (group,) = self.param_groups
+        for index, parameter in enumerate(group["params"]):
+            self.state[parameter] = self.state[parameter] or self._new_state(parameter, index)
+        parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
         square = torch.stack([parameter.grad.flatten() @ parameter.grad.flatten() for parameter in parameters]).sum()
         if self.sharded:
             dist.all_reduce(square)
         # Clipping and skipping are arithmetic on the device, so that the host never waits for it.
         self.gradient_norm = square.sqrt()
         excess, skip = (self.gradient_norm / self.clip).clamp(min=1), (~square.isfinite()).float()
-        self._adamw({index: p for index, p in enumerate(parameters) if index not in self.matrices}, excess, skip)
-        self._muon({index: p for index, p in enumerate(parameters) if index in self.matrices}, excess, skip)
+        self._adamw([p for p in parameters if "momentum" not in self.state[p]], group, excess, skip)
+        self._muon([p for p in parameters if "momentum" in self.state[p]], group, excess, skip)
         return loss
 
-    def _moment(self, name: str, like: Tensor) -> Tensor:
-        stored = self.moments.get(name)
-        self.moments[name] = torch.zeros_like(like) if stored is None else stored.to(like.device)
-        return self.moments[name]
+    def _new_state(self, parameter: Tensor, index: int) -> dict[str, Tensor]:
+        names = ["momentum"] if self.muon_dtype and parameter.ndim == 2 else ["mean", "square", "steps"]
+        if self._stored:
+            return {name: self._stored.pop(f"{name}.{index}").to(parameter.device) for name in names}
+        return {name: parameter.new_zeros(() if name == "steps" else parameter.shape) for name in names}
 
-    def _adamw(self, parameters: dict[int, Any], excess: Tensor, skip: Tensor) -> None:
+    def _adamw(self, parameters: list[Any], group: dict[str, Any], excess: Tensor, skip: Tensor) -> None:
+        means, squares, steps = ([self.state[p][name] for p in parameters] for name in ("mean", "square", "steps"))
         adamw(
-            list(parameters.values()),
-            [parameter.grad for parameter in parameters.values()],
-            [self._moment(f"mean.{index}", parameter) for index, parameter in parameters.items()],
-            [self._moment(f"square.{index}", parameter) for index, parameter in parameters.items()],
+            parameters,
+            [parameter.grad for parameter in parameters],
+            means,
+            squares,
             [],
-            [self._moment(f"steps.{index}", parameter.new_empty(())) for index, parameter in parameters.items()],
+            steps,
             fused=True,
             grad_scale=excess,
             found_inf=skip,
             amsgrad=False,
             beta1=BETAS[0],
             beta2=BETAS[1],
-            lr=self.rate,
-            weight_decay=self.weight_decay,
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
             eps=1e-8,
             maximize=False,
         )
 
-    def _muon(self, parameters: dict[int, Any], excess: Tensor, skip: Tensor) -> None:
+    def _muon(self, parameters: list[Any], group: dict[str, Any], excess: Tensor, skip: Tensor) -> None:
         by_shape = defaultdict(list)
-        for index, parameter in parameters.items():
-            by_shape[parameter.shape].append((parameter, self._moment(f"momentum.{index}", parameter)))
-        blend, rate = (1 - skip) * (1 - MOMENTUM), (1 - skip) * self.rate
-        kept = 1 - rate * self.weight_decay
+        for parameter in parameters:
+            by_shape[parameter.shape].append((parameter, self.state[parameter]["momentum"]))
+        blend, rate = (1 - skip) * (1 - MOMENTUM), (1 - skip) * group["lr"]
+        kept = 1 - rate * group["weight_decay"]
         for shape, members in by_shape.items():
-            directions = members[0][0].new_empty(len(members), *shape, dtype=self.dtype)
+            directions = members[0][0].new_empty(len(members), *shape, dtype=self.muon_dtype)
             for direction, (parameter, momentum) in zip(directions, members, strict=True):
                 gradient = parameter.grad.div_(excess).nan_to_num_(0, 0, 0)
                 momentum.lerp_(gradient, blend)

@@ -7,15 +7,16 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 
 from chronoforge import signals
-from chronoforge.config.schema import Config
+from chronoforge.config.schema import Config, TrainConfig
 from chronoforge.errors import InputError, RunError
-from chronoforge.training.resolve import automatic_devices, require_strategy
-from chronoforge.training.world import World
+from chronoforge.training.cluster.world import World
+from chronoforge.training.learning.settings import starting_architecture
 
 GRACE_SECONDS = 10  # for the other ranks to report, once one has failed
 
@@ -26,7 +27,7 @@ def launch(config: Config) -> bool:
     require_strategy(train)
     world = World.from_environment()
     if world.launched:
-        if train.devices not in ("auto", world.local_size) or train.nodes not in (1, world.size // world.local_size):
+        if train.devices not in ("auto", world.local_size) or train.nodes not in (1, world.nodes):
             raise InputError(
                 f"train.devices={train.devices} and train.nodes={train.nodes} do not fit the {world.size} launched "
                 f"ranks, {world.local_size} on each node. Change them, or leave them out."
@@ -34,13 +35,28 @@ def launch(config: Config) -> bool:
     elif train.nodes > 1:
         raise InputError(f"train.nodes={train.nodes} needs a launcher. Use `chronoforge submit`, srun or torchrun.")
     else:
-        devices = automatic_devices(config) if train.devices == "auto" else train.devices
+        devices = _automatic_devices(config) if train.devices == "auto" else train.devices
         if devices > 1 or train.strategy != "ddp":
             return _run_local_ranks(config, devices)
 
-    from chronoforge.training.fit import run_rank
+    from chronoforge.training.run.fit import run_rank
 
     return run_rank(config, world)
+
+
+def require_strategy(train: TrainConfig) -> None:
+    if train.strategy != "ddp" and not find_spec("deepspeed"):
+        raise InputError(f"train.strategy={train.strategy} needs DeepSpeed. Install chronoforge's `deepspeed` extra.")
+
+
+def _automatic_devices(config: Config) -> int:
+    """Every GPU. On a CPU one rank, or several where a narrow model runs long enough to repay starting them."""
+    train = config.train
+    if torch.cuda.is_available():
+        return torch.cuda.device_count()
+    if train.strategy != "ddp" or train.steps * train.batch_tokens < 2**21 or starting_architecture(config).width > 256:
+        return 1
+    return max(1, min(torch.get_num_threads(), train.batch_tokens // 1024))
 
 
 def _run_local_ranks(config: Config, count: int) -> bool:
@@ -51,12 +67,14 @@ def _run_local_ranks(config: Config, count: int) -> bool:
     environment = {**os.environ, "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count))}
     environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     environment |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
+    # The ranks find users' modules wherever this process would.
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     with tempfile.TemporaryDirectory() as folder, signals.noting(*signals.STOP_SIGNALS):
         exchange = Path(folder)
         (exchange / "config.json").write_text(config.model_dump_json(), encoding="utf-8")
         ranks = [
             subprocess.Popen(
-                [sys.executable, "-P", "-m", "chronoforge.training.rank", folder],
+                [sys.executable, "-P", "-m", "chronoforge.training.cluster.rank", folder],
                 env=environment | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)),
                 stdin=subprocess.PIPE,
             )

@@ -10,18 +10,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lightning import Callback
+from lightning.pytorch.loggers import Logger
+
 from chronoforge.config.loading import load_config, parse_overrides
 from chronoforge.config.schema import Config
 from chronoforge.data.corpus.preparing import cache_folder, prepare_sources
 from chronoforge.errors import InputError
-from chronoforge.training.resolve import input_records, require_strategy
-from chronoforge.training.run_folder import RunFolder
-from chronoforge.training.world import World
+from chronoforge.training.callbacks.scoring import Tasks, scores_while_training
+from chronoforge.training.cluster.launch import require_strategy
+from chronoforge.training.cluster.world import World
+from chronoforge.training.learning.export import input_records
+from chronoforge.training.run.folder import RunFolder
 
 WARNING_SECONDS = 180
 _SECRET = re.compile(r"(WANDB_API_KEY|HF_TOKEN)=[\"']?\w|wandb\s+login\s+\w")
 
-_RUN_RANKS = Path(__file__).parents[1] / "slurm" / "run_ranks.sh"
+_RUN_RANKS = Path(__file__).parents[2] / "slurm" / "run_ranks.sh"
 
 
 @dataclass(frozen=True)
@@ -47,11 +52,16 @@ def submit(name: str, overrides: Sequence[str], job: Job, dry_run: bool) -> None
     script = batch_script(config, [name, *overrides], job, tasks)
     if not job.image:
         require_strategy(config.train)
+        for key, base in (("callbacks", Callback), ("loggers", Logger)):
+            for spec in getattr(config.train, key):
+                spec.checked_class(f"train.{key}", base)
     if not dry_run and not shutil.which("sbatch"):
         raise InputError("There is no sbatch here. Run this on the cluster's login node, or add --dry-run.")
 
     # The login node has the network that compute nodes may lack, and its time costs no allocation.
     stores = prepare_sources(config, fetch=not dry_run)
+    if scores_while_training(config.run) and not (dry_run or job.image):
+        Tasks(str(config.run.score_on))
     folder = RunFolder(config)
     world = World(size=job.nodes * tasks, local_size=tasks)
     if folder.examine(config, None if dry_run else input_records(config, stores), world) is None:
@@ -122,6 +132,7 @@ def _container(job: Job, config: Config, run: Path) -> list[str]:
     named = [
         config.model.init,
         config.train.teacher,
+        config.run.score_on,
         *(getattr(source, "path", None) for source in config.data.sources),
     ]
     paths = [Path.cwd(), run, cache_folder(config), Path(HF_HOME), *(Path(path).expanduser() for path in named if path)]

@@ -32,6 +32,13 @@ class Zero(DeepSpeedStrategy):
         }
         super().__init__(config=config, precision_plugin=_Precision("32-true"), logging_level=logging.ERROR)
 
+    def init_deepspeed(self) -> None:
+        super().init_deepspeed()
+        module: Any = self.lightning_module
+        if self.config and self.config["zero_optimization"]["stage"] == 3:
+            # The module calls the network's steps one by one, so no hook of the network's gathers its own tensor.
+            deepspeed.zero.register_external_parameter(module, module.network.reg)
+
     def setup_environment(self) -> None:
         devices = self.parallel_devices or []
         if devices[0].type != "cpu":

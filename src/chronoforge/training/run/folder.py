@@ -12,18 +12,42 @@ from typing import IO, Any
 from chronoforge.checkpoint.folder import read_architecture
 from chronoforge.checkpoint.locate import checkpoints, newest_whole_checkpoint
 from chronoforge.config.architecture import Architecture
-from chronoforge.config.loading import dump_config, flattened, read_yaml, validated
+from chronoforge.config.loading import dump_config, flattened, validated
 from chronoforge.config.schema import Config
 from chronoforge.config.section import Section
 from chronoforge.config.sources import SourceRecord
+from chronoforge.config.stored import CONFIG, RECORD, read_settings
 from chronoforge.errors import InputError, notice
 from chronoforge.files import remove, write_text
-from chronoforge.training.resolve import automatic_choices, differences, resolved, starting_architecture
-from chronoforge.training.saving import read_progress
-from chronoforge.training.world import World
+from chronoforge.training.cluster.world import World
+from chronoforge.training.learning.settings import automatic_choices, chosen, starting_architecture
+from chronoforge.training.loggers.wandb_run import choose_mode
+from chronoforge.training.run.saving import read_progress
+from chronoforge.training.run.sweep import trial_id
 
 FORMAT = 1
-RECORD, CONFIG, METRICS, MODEL = "run.json", "config.yaml", "metrics.csv", "model"
+METRICS, MODEL = "metrics.csv", "model"
+
+# These say where and how fast a run goes, not what it learns.
+FREE_KEYS = (
+    "run.dir",
+    "run.score_on",
+    "run.score_every",
+    "data.cache",
+    "train.devices",
+    "train.nodes",
+    "train.workers",
+    "train.device_tokens",
+    "train.activation_checkpointing",
+    "train.compile",
+    "train.timeout_minutes",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+    "train.log_every",
+    "train.callbacks",
+    "train.loggers",
+    "wandb.",
+)
 
 
 class Record(Section):
@@ -78,9 +102,9 @@ class RunFolder:
         elif finished or checkpoints(self.path):
             return self._continued(config, sources, world, finished)
         architecture = starting_architecture(config)
-        choices = automatic_choices(config, architecture, world)
-        record = Record(id=secrets.token_hex(6), automatic=list(choices), sources=list(sources or []))
-        return Start(resolved(config, choices, world), architecture, record, None)
+        choices = _choices(config, architecture, world)
+        record = Record(id=trial_id() or secrets.token_hex(6), automatic=list(choices), sources=list(sources or []))
+        return Start(_resolved(config, choices, world), architecture, record, None)
 
     def release(self) -> None:
         if self._lock:
@@ -97,12 +121,13 @@ class RunFolder:
                 f"{self.path} has no whole checkpoint to continue from. Choose another run.dir; "
                 "model.init can start it from a finished model."
             )
-        architecture = read_architecture(checkpoint)
+        # An earlier release kept the starting model's context, whatever history it trained on.
+        architecture = read_architecture(checkpoint).but(context=before.data.longest_history)
         kept = {key: value for key, value in flattened(before.model_dump()).items() if key in record.automatic}
-        choices = automatic_choices(config, architecture, world)
-        config = resolved(config, {key: kept.get(key, value) for key, value in choices.items()}, world)
+        choices = _choices(config, architecture, world)
+        config = _resolved(config, {key: kept.get(key, value) for key, value in choices.items()}, world)
 
-        changes = list(differences(before, config))
+        changes = _differences(before, config)
         if sources is not None and not changes:
             changed = [new for old, new in zip(record.sources, sources, strict=True) if old.digest != new.digest]
             changes = [f"the contents of {source.source} have changed" for source in changed]
@@ -132,13 +157,35 @@ class RunFolder:
             raise InputError(f"Cannot use run.dir {self.path}: {error.strerror}. Choose another.") from None
 
     def _stored_config(self) -> Config:
-        return validated(Config, read_yaml(self.path / CONFIG), str(self.path / CONFIG))
+        return validated(Config, read_settings(self.path / CONFIG), str(self.path / CONFIG))
 
     def _stored_record(self) -> Record:
         try:
             stored: dict[str, Any] = json.loads((self.path / RECORD).read_bytes())
-        except ValueError:
+        except (ValueError, RecursionError):
             raise InputError(f"{self.path / RECORD} is damaged. Restore it, or choose another run.dir.") from None
         if stored.get("format", FORMAT) > FORMAT:
             raise InputError(f"{self.path} was written by a newer chronoforge. Upgrade to continue it.")
         return validated(Record, stored, str(self.path / RECORD))
+
+
+def _choices(config: Config, architecture: Architecture, world: World) -> dict[str, Any]:
+    wandb = {"wandb.mode": choose_mode()} if config.wandb.mode == "auto" else {}
+    return automatic_choices(config, architecture, world) | wandb
+
+
+def _resolved(config: Config, choices: dict[str, Any], world: World) -> Config:
+    size = {} if config.fine_tuning else {"model.size": config.model.size or "small"}
+    return chosen(config, choices | size | {"train.devices": world.local_size, "train.nodes": world.nodes})
+
+
+def _differences(before: Config, now: Config) -> list[str]:
+    """The changes that would alter the result. Raising `train.steps` is not one."""
+    old, new = flattened(before.model_dump()), flattened(now.model_dump())
+    if now.train.steps >= before.train.steps:
+        old["train.steps"] = now.train.steps
+    return [
+        f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
+        for key in dict.fromkeys([*old, *new])
+        if old.get(key) != new.get(key) and not key.startswith(FREE_KEYS)
+    ]

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from safetensors import SafetensorError
@@ -15,6 +16,9 @@ from torch import Tensor
 
 from chronoforge.config.schema import TrainConfig
 from chronoforge.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    import lightning
 
 Result = TypeVar("Result")
 
@@ -26,6 +30,12 @@ class World:
     local_rank: int = 0
     local_size: int = 1
     launched: bool = False  # by srun, torchrun or our own launcher, and so part of a process group
+    trainers_device: torch.device | None = None
+
+    @classmethod
+    def of(cls, trainer: "lightning.Trainer") -> Self:
+        ranks = trainer.global_rank, trainer.world_size, trainer.local_rank, trainer.num_devices
+        return cls(*ranks, trainers_device=trainer.strategy.root_device)
 
     @classmethod
     def from_environment(cls) -> "World":
@@ -46,7 +56,13 @@ class World:
         return self.rank == 0
 
     @property
+    def nodes(self) -> int:
+        return self.size // self.local_size
+
+    @property
     def device(self) -> torch.device:
+        if self.trainers_device:
+            return self.trainers_device
         return torch.device("cuda", self.local_rank) if torch.cuda.is_available() else torch.device("cpu")
 
     @contextmanager
@@ -94,6 +110,19 @@ class World:
             return values
 
         return cache(result)
+
+    def host_maximum(self, train: TrainConfig) -> Callable[[int], int]:
+        """A call that gives the largest of the ranks' numbers, without waiting for any device."""
+        if self.size == 1:
+            return int
+        group = dist.new_group(backend="gloo", timeout=timedelta(minutes=train.timeout_minutes))
+
+        def maximum(number: int) -> int:
+            numbers = np.array([number])
+            dist.all_reduce(torch.from_numpy(numbers), dist.ReduceOp.MAX, group)
+            return int(numbers[0])
+
+        return maximum
 
     def together(self, action: Callable[[], Result], first_only: bool = False) -> Result:
         """Run `action`; every rank gets the first rank's result, or the error of any rank, so none waits in vain."""

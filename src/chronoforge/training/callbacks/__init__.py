@@ -1,0 +1,1 @@
+"""What `chronoforge train` does between steps."""

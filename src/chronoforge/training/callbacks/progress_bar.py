@@ -1,0 +1,38 @@
+"""The progress bar, which counts optimiser steps and shows only figures that were read back anyway."""
+
+import math
+import sys
+from typing import Any
+
+import lightning
+from tqdm import tqdm
+
+from chronoforge.training.callbacks.base import RunCallback
+
+_SHOWN = {"train/loss": "loss {:.3f}", "val/loss": "val {:.3f}", "speed/tokens_per_second": "{:,.0f} tokens/s"}
+
+
+class ShowProgress(RunCallback):
+    bar: Any = None
+
+    def on_train_start(self, *_: Any) -> None:
+        interval = 0.25 if sys.stderr.isatty() else 30  # a log file gets a line now and then
+        step, steps = self.run.progress.step, self.run.config.train.steps
+        self.bar = tqdm(initial=step, total=steps, unit="step", mininterval=interval, maxinterval=60, smoothing=0.02)
+        self.means: dict[str, float] = {}
+
+    def between_steps(self, trainer: lightning.Trainer, final: bool) -> None:
+        for row in self.run.rows:
+            for name in _SHOWN:
+                if math.isfinite(row.get(name, math.nan)):
+                    self.means[name] = 0.95 * self.means.get(name, row[name]) + 0.05 * row[name]
+        self.means |= self.run.scores
+        shown = [text.format(self.means[name]) for name, text in _SHOWN.items() if name in self.means]
+        self.bar.set_postfix_str(", ".join(shown), refresh=False)
+        self.bar.update(self.run.progress.step - self.bar.n)
+
+    def close(self, *_: Any, **__: Any) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    teardown = on_exception = close

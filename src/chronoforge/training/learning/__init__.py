@@ -1,0 +1,1 @@
+"""What the module and the data module are made of."""

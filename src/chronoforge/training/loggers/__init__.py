@@ -1,0 +1,1 @@
+"""Where `chronoforge train` sends its figures."""

@@ -1,0 +1,1 @@
+"""`chronoforge train`: a Trainer around the module, and the folder that it fills."""

@@ -1,3 +1,5 @@
+import re
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -37,6 +39,9 @@ TOY_RUN = {
 }
 
 
+FINE_TUNED_SHAPE = dict.fromkeys(TOY_RUN["model"])  # the starting model has its own
+
+
 def write_config(path="run.yaml", **sections):
     """The toy run, with the given keys of each section changed."""
     settings = {name: TOY_RUN.get(name, {}) | sections.get(name, {}) for name in {*TOY_RUN, *sections}}
@@ -59,6 +64,22 @@ def metrics(run):
 
 def model_bytes(run):
     return (Path(run) / "model" / "model.safetensors").read_bytes()
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+def write_examples(page):
+    """The page's blocks that begin with a file's name."""
+    for block in blocks(page, "python") + blocks(page, "yaml"):
+        if named := re.match(r"# (\w+\.\w+)\n", block):
+            Path(named[1]).write_text(block)
 
 
 def wait_for(condition, seconds=120):

@@ -1,10 +1,16 @@
 from pathlib import Path
 
 import pytest
+import yaml
 from helpers import ROOT, write_config
+from hypothesis import given
+from hypothesis import strategies as st
 
 from chronoforge import InputError
+from chronoforge.cli import main
+from chronoforge.cli.arguments import parse
 from chronoforge.config.loading import dump_config, flattened, load_config, parse_overrides
+from chronoforge.config.safe_yaml import parse_yaml
 from chronoforge.config.sources import ORIGINS
 
 
@@ -43,6 +49,10 @@ def test_model_init_brings_the_fine_tuning_defaults():
         ("data.sources.7.weight=1", "no such section"),
         ("data.sources=[{path: a.csv, known: [target]}]", "two roles"),
         ("train.steps", "key=value"),
+        ("data.sources.0.mixup=0.5", r"data\.sources\.0: mixup does not apply to a source with `synthetic`.*remove it"),
+        ("data.sources=[{path: a.csv, revision: x}]", "revision does not apply .* only to one with `hub`"),
+        ("data.sources.0.path=a.csv", "exactly one of"),
+        ("run.score_every=5", "set run.score_on"),
     ],
 )
 def test_a_bad_key_or_value_is_named(override, message):
@@ -75,3 +85,43 @@ def test_every_key_is_documented():
         for key in [*keys, *(key for kind in ORIGINS.values() for key in kind.model_fields)]
         if f"`{key}`" not in manual
     ] == []
+
+
+def test_an_override_may_begin_with_dashes_anywhere():
+    words = ["--train.lr=1e-3", "run.yaml", "train.steps=5", "--nodes=2", "--train.steps=6", "--wandb.tags=[a, b]"]
+    arguments = parse(["submit", *words, "--train.clip=None"])
+    config = load_config(write_config(), parse_overrides(arguments["overrides"]))
+    assert (config.train.lr, config.train.steps, config.wandb.tags, config.train.clip) == (1e-3, 6, ["a", "b"], None)
+    assert (arguments["config"], arguments["nodes"]) == ("run.yaml", 2)
+
+
+def aliases(merging):
+    form = "{{<<: [{}]}}" if merging else "[{}]"
+    levels = [f"a{n + 1}: &a{n + 1} " + form.format(", ".join([f"*a{n}"] * 9)) for n in range(12)]
+    return "\n".join(["a0: &a0 {x: 1}", *levels])
+
+
+TOO_MUCH = {
+    "aliases": (aliases(merging=False), "expand to over 1,000,000"),
+    "merges": (aliases(merging=True), "expand to over 1,000,000"),
+    "loop": ("run: &a [*a]", "holds it"),
+    "brackets": ("run: " + "[" * 20_000, "more than 40 deep"),
+    "chain": ("\n".join(["a0: &a0 1", *(f"a{n + 1}: &a{n + 1} [*a{n}]" for n in range(900))]), "more than 40 deep"),
+    "dots": ("? " + "a." * 20_000 + "a\n: 1", "more than 40 deep"),
+    "digits": ("run: {seed: " + "9" * 9000 + "}", "not valid YAML"),
+    "length": ("#" * 1_000_001, "longer than"),
+    "parameters": ("base: pretrain-synthetic\nmodel: {width: 16384, blocks: 64}", "the limit is 2,000,000,000"),
+    "ranks": ("base: quickstart\ntrain: {devices: 100000}", "train.devices"),
+}
+
+
+@pytest.mark.parametrize("case", TOO_MUCH)
+def test_input_past_a_limit_is_refused(capsys, case):
+    Path("big.yaml").write_text(TOO_MUCH[case][0])
+    assert main(["train", "big.yaml"]) == 2
+    assert TOO_MUCH[case][1] in capsys.readouterr().err
+
+
+@given(st.recursive(st.integers(1, 99) | st.text("ab"), lambda x: st.lists(x) | st.dictionaries(st.text("ab"), x)))
+def test_ordinary_yaml_with_aliases_is_read_as_it_is(value):
+    assert parse_yaml(yaml.safe_dump({"a": value, "b": value}), "test") == {"a": value, "b": value}

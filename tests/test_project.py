@@ -3,7 +3,6 @@
 import ast
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +10,7 @@ import tomllib
 from pathlib import Path
 
 import pandas as pd
-from helpers import ROOT
+from helpers import ROOT, blocks, commands
 from packaging.requirements import Requirement
 
 from chronoforge.cli import main
@@ -19,15 +18,6 @@ from chronoforge.cli.arguments import parse
 
 TOOLS = Path(sys.executable).parent
 DOCS = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-
-
-def commands(page):
-    lines = "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines()
-    return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
 def test_the_files_that_the_image_copies_install_a_product_that_works_outside_the_checkout(tmp_path):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import yaml
 from chronos import Chronos2Pipeline
-from helpers import sales, write_config
+from helpers import metrics, model_bytes, sales, write_config
 
 from chronoforge import train
 from chronoforge.cli import main
@@ -45,3 +45,22 @@ def test_a_score_on_training_data_is_marked(tasks, caplog):
     assert main(["evaluate", str(run), "tasks.yaml", "--out", "scores.csv"]) == 0
     assert pd.read_csv("scores.csv")["trained_on_this_dataset"].all()
     assert "may not be zero-shot" in caplog.text
+
+
+def test_scores_during_training_are_those_of_evaluate_and_change_nothing(tasks):
+    write_config(run={"score_on": "tasks.yaml", "score_every": 4}, train={"steps": 10, "checkpoint_every": 4})
+    log = metrics(run := train("run.yaml")).set_index("step")[["score/covariates", "score/multivariate"]].dropna()
+    assert log.index.tolist() == [4, 8, 10]
+    assert (
+        main(["evaluate", f"{run}/checkpoints/step-00000008", "tasks.yaml", "--out", "s.csv", "--precision=fp32"]) == 0
+    )
+    assert log.loc[8].tolist() == pytest.approx(pd.read_csv("s.csv")["SQL"].tolist(), rel=1e-5)
+    assert model_bytes(run) == model_bytes(
+        train("run.yaml", {"run": {"dir": "b", "score_on": None, "score_every": None}})
+    )
+
+
+@pytest.mark.parametrize(("file", "message"), [("gone.yaml", "run.score_on"), ("run.yaml", "not a fev task file")])
+def test_a_wrong_task_file_is_refused_before_training(capsys, file, message):
+    assert main(["train", write_config(), f"run.score_on={file}"]) == 2
+    assert message in capsys.readouterr().err and not Path("runs").exists()

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from helpers import COMMAND, metrics, model_bytes, sales, wait_for, write_config
+from helpers import COMMAND, FINE_TUNED_SHAPE, metrics, model_bytes, sales, wait_for, write_config
 from safetensors.torch import load_file
 
 from chronoforge import InputError, RunError, train
@@ -96,7 +96,7 @@ def test_torchrun_launches_muon_and_resumes_a_single_rank_run():
 def test_lora_fine_tuning_with_idle_ranks_matches_one_rank(toy_model, strategy):
     """A step is one univariate window, so one rank has nothing to score and neither uses group attention."""
     sales(600).to_parquet("sales.parquet")
-    model = dict.fromkeys(["size", "width", "feed_forward", "blocks", "heads", "head_dim"]) | {"init": str(toy_model)}
+    model = FINE_TUNED_SHAPE | {"init": str(toy_model)}
     settings = {"batch_tokens": 16, "steps": 10, "lora": {"rank": 2}, "lr": 1e-3, "validate_every": 5, "clip": 0.05}
     expected = train(write_config(model=model, data={"sources": ["sales.parquet"]}, train=settings), {"run.dir": "one"})
     assert metrics(expected)["val/loss"].nunique() == 2

@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import TOY, metrics, model_bytes, random_network, sales
+from helpers import ROOT, TOY, commands, metrics, model_bytes, random_network, sales
 from safetensors.torch import load_file
 
 from chronoforge import Forecaster, InputError, train
 from chronoforge.checkpoint.folder import Notes, write_model
+from chronoforge.cli import main
+from chronoforge.config.architecture import KINDS
 from chronoforge.training.run.saving import read_progress
 
 
@@ -84,3 +86,35 @@ def test_data_with_nothing_to_learn_is_refused():
     pd.read_csv("sales.csv").assign(units=5.5).to_csv("sales.csv", index=False)
     with pytest.raises(InputError, match="history that varies"):
         train("shop.yaml")
+
+
+@pytest.mark.parametrize(("asked", "context"), [("auto", 512), (32, 32), (1024, 1024)])
+def test_a_model_forecasts_with_the_history_that_it_was_trained_on(asked, context):
+    table = sales(2000)
+    table.to_csv("long.csv", index=False)
+    run = train("shop.yaml", {"data.sources": ["long.csv"], "data.context": asked, "train.steps": 2})
+    assert set(metrics(run)["train/context"]) == {context}
+    forecaster = Forecaster.load(run, precision="fp32")
+    whole, enough, less = (forecaster.predict(table[-length:], 8)["0.5"] for length in (2000, context, context - 8))
+    assert whole.equals(enough) and not whole.equals(less)
+
+
+@pytest.mark.parametrize("sources", [[], ["sales.csv"]])
+def test_continued_pretraining_keeps_all_four_kinds(toy_model, sources):
+    sales(300, "ab").to_csv("sales.csv", index=False)
+    settings = {"model.init": toy_model, "data.sources": [{"synthetic": "mixed"}, *sources], "wandb.mode": "disabled"}
+    log = metrics(
+        train(
+            "continue-pretraining", settings | {"train": {"steps": 12, "batch_tokens": 1024, "validation_tokens": 512}}
+        )
+    )
+    assert log[[f"{stage}/loss/{kind}" for stage in ("train", "val") for kind in KINDS]].count().all()
+
+
+def test_the_page_on_refreshing_runs(toy_model):
+    for week, (_, *words) in enumerate(commands(ROOT / "docs/refreshing.md")):
+        sales(200 + 7 * week, "ab").to_csv("sales.csv", index=False)
+        start = [] if week == 1 else [f"model.init={toy_model}"]
+        assert main([*words, *start, "train.steps=2", "train.validation_tokens=256", "wandb.mode=disabled"]) == 0
+    times = [record.last_time for record in Forecaster.load("runs/week-2").notes.sources]
+    assert times == ["2024-07-18", "2024-07-25"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -10,12 +11,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import yaml
 from helpers import COMMAND, ROOT, metrics, model_bytes, sales, wait_for, write_config
 
 from chronoforge import Chronos2Module, Forecaster, InputError, RunError, train
+from chronoforge.cli import main
 from chronoforge.config.architecture import KINDS
 from chronoforge.errors import Interrupted
 from chronoforge.training.learning import settings
@@ -225,3 +228,27 @@ def test_the_model_records_its_sources_and_the_quickstart_prints_its_score(capsy
     assert {source["source"]: source["benchmarks"] for source in sources}["m1"] == ["Chronos Benchmark II"]
     assert capsys.readouterr().out.split("seasonal naive")[1].split()[:2] == ["0.918", "1.146"]
     assert (run / "forecast.png").stat().st_size > 10_000
+
+
+def test_step_0_is_validated_once(stopped):
+    write_config()
+    stopped(7)
+    log = pd.read_csv(train("run.yaml") / "metrics.csv")
+    assert log["step"].tolist() == list(range(21))
+    assert log["step"][log["val/loss"].notna()].tolist() == [0, 10, 20]
+    assert np.isnan(log["train/loss"][0])
+
+
+@pytest.mark.parametrize(("steps", "stopped_at"), [(20, 20), (1000, 30)])
+def test_a_run_whose_loss_blows_up_fails_and_saves_no_model(capsys, steps, stopped_at):
+    settings = {"lr": 3, "optimizer": "adamw", "clip": None, "steps": steps, "validate_every": 10}
+    for _ in range(1 + (steps == 20)):  # running it again must not end in success either
+        assert main(["train", write_config(train=settings)]) == 1
+        assert re.search(
+            f"Training diverged: the validation loss went from .* step {stopped_at}", capsys.readouterr().err
+        )
+    assert not Path("runs/run/model").exists()
+
+
+def test_the_logging_interval_changes_no_figure():
+    assert results(train(write_config(), {"train.log_every": 1})) == results(train("run.yaml", {"run.dir": "tens"}))

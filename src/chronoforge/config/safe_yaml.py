@@ -17,9 +17,9 @@ class _Loader(yaml.SafeLoader):
     def __init__(self, text: str | bytes) -> None:
         super().__init__(text)
         self.depth = 0
-        self.extents: dict[yaml.Node | None, tuple[int, int]] = {}  # characters and depth, with aliases written out
+        self.extents: dict[yaml.Node, tuple[int, int]] = {}  # characters and depth, with aliases written out
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         self.depth += 1
         self._require(self.depth <= MAX_DEPTH, f"it nests more than {MAX_DEPTH} deep")
         is_alias = self.check_event(yaml.AliasEvent)

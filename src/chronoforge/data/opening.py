@@ -10,6 +10,7 @@ from chronoforge.data.draws import DrawSource
 from chronoforge.data.real import RealSource
 from chronoforge.data.sampler import Sampler
 from chronoforge.data.synthetic.source import SyntheticSource
+from chronoforge.errors import notice
 
 
 def check_sources(config: Config) -> None:
@@ -22,6 +23,11 @@ def check_sources(config: Config) -> None:
 
 
 def open_sampler(config: Config, stores: Sequence[Store | None], patch_size: int) -> Sampler:
+    if config.data.kinds is None and any(isinstance(source, GeneratorSpec) for source in config.data.sources):
+        notice(
+            "without data.kinds a generator gives univariate groups only, and a model can forget the other kinds. "
+            "The config continue-pretraining keeps all four."
+        )
     sources = [_opened(source, store, config) for source, store in zip(config.data.sources, stores, strict=True)]
     return Sampler(config, sources, patch_size)
 

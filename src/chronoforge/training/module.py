@@ -133,7 +133,8 @@ class Chronos2Module(lightning.LightningModule):
         # This also has Lightning log and validate at the last step, wherever its intervals fall.
         self.trainer.should_stop |= step >= self.length.last
         # Not `prog_bar=True`, which waits for the device at every step.
-        if self.trainer.progress_bar_callback and (step == 1 or step % max(self.trainer.log_every_n_steps, 1) == 0):
+        interval = max(self.trainer.log_every_n_steps, 1)  # type: ignore[attr-defined]
+        if self.trainer.progress_bar_callback and (step == 1 or step % interval == 0 or self.trainer.should_stop):
             self.trainer.progress_bar_metrics["train/loss"] = loss.item()
 
     def on_validation_epoch_start(self) -> None:

@@ -47,7 +47,7 @@ class PlotForecasts(RunCallback):
         super().__init__(run)
         self.wandb, self.next_plot = wandb, 0.0
 
-    def on_validation_batch_end(self, _: Any, __: Any, quantiles: Any, micro: MicroBatch, *___: Any) -> None:  # type: ignore[override]
+    def on_validation_batch_end(self, _: Any, __: Any, quantiles: Any, micro: MicroBatch, *___: Any) -> None:
         self.draw = partial(_figure, micro, quantiles, self.run.module.network.architecture)
 
     def between_steps(self, trainer: lightning.Trainer, final: bool) -> None:

@@ -84,7 +84,7 @@ class Shares(Dataset[list[MicroBatch]]):
         return [
             MicroBatch(
                 batch,
-                teacher and TeacherBatch.of(part, teacher, size),
+                TeacherBatch.of(part, teacher, size) if teacher else None,
                 () if training else part,
                 number,
                 passes,

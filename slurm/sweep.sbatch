@@ -10,4 +10,4 @@
 #SBATCH --no-requeue
 
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$SLURM_CPUS_PER_TASK}
-exec wandb agent --count 1 "$@"
+exec wandb agent --count 1 --forward-signals "$@"

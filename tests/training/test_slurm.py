@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import ROOT, metrics, model_bytes, wait_for, write_config
+from helpers import ROOT, metrics, model_bytes, wait_for, write_config, write_examples
+from mock_hub import serving
+from mock_wandb import SweepServer
 
 from chronoforge import train
 from chronoforge.cli import main
@@ -63,8 +65,12 @@ def finish(job):
     return state(job)
 
 
-def test_a_two_node_job_survives_the_time_limit_and_preemption(cluster, capsys):
-    write_config(train={"steps": 500, "checkpoint_every": 10, "validate_every": 250})
+def test_a_two_node_job_survives_the_time_limit_and_preemption(cluster, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    write_examples(ROOT / "docs/extending.md")
+    own = {"callbacks": [{"class_path": "my_callbacks.WeightNorm", "init_args": {"every": 1}}]}
+    sources = [{"synthetic": "mixed"}, {"synthetic": "my_series.sawtooth"}]
+    write_config(data={"sources": sources}, train={"steps": 500, "checkpoint_every": 10, "validate_every": 250} | own)
     run, name = Path("my run's $HOME 5%j"), "a'; touch hacked; \"$(touch hacked)"
     overrides = [f"run.dir={run}", f"wandb.name={name}", "wandb.mode=offline"]
     assert main(["submit", "run.yaml", "--nodes", "2", "--time", "30", "--setup", "echo set up", *overrides]) == 0
@@ -84,6 +90,7 @@ def test_a_two_node_job_survives_the_time_limit_and_preemption(cluster, capsys):
     assert [log.count(text) for text in ("set up", "resuming from step")] == [3, 2], log
     assert "Stopped by SIGUSR1" in log and "Stopped by SIGTERM" in log
     assert metrics(run)["step"].tolist() == list(range(1, 501))
+    assert metrics(run)["weights/norm"].notna().all()
     assert yaml.safe_load((run / "config.yaml").read_text())["wandb"]["name"] == name
     assert not Path("hacked").exists()
     assert len({path.name for path in run.glob("wandb/offline-run-*/*.wandb")}) == 1
@@ -101,7 +108,29 @@ def test_a_shipped_script_runs_and_a_failure_is_reported(cluster, monkeypatch):
     assert len(metrics("runs/run")) == 20
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("slurm/*.sbatch")), ids=lambda path: path.name)
+def test_the_shipped_sweep_runs_as_an_array_of_agents_with_a_folder_for_each_trial(cluster, monkeypatch):
+    sweep = yaml.safe_load((ROOT / "configs/sweeps/quickstart.yaml").read_text())
+    sweep["command"] += ["train.steps=3", "train.batch_tokens=256", "train.validation_tokens=256", "run.score_on=null"]
+    Path("sweep.sbatch").write_text((ROOT / "slurm/sweep.sbatch").read_text().replace("#SBATCH --gpus", "# --gpus"))
+    server = SweepServer(sweep)
+    with serving(server.handler()) as url:
+        monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+        monkeypatch.setenv("WANDB_BASE_URL", url)
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        slurm("sbatch", "--wait", "--array=1-2", "--cpus-per-task=1", "sweep.sbatch", "team/shop/sweep1")
+
+    assert sorted(os.listdir("runs/sweep")) == ["trial0", "trial1"]
+    for run in Path("runs/sweep").iterdir():
+        settings = yaml.safe_load((run / "config.yaml").read_text())["train"]
+        assert {f"train.{key}": settings[key] for key in ("lr", "weight_decay")} == server.trials[run.name]
+        assert (server.runs[run.name]["sweep"], server.runs[run.name]["project"]) == ("sweep1", "shop")
+        heard = [row[sweep["metric"]["name"]] for row in server.history[run.name] if "val/loss" in row]
+        assert heard[-1] == pytest.approx(metrics(run)["val/loss"].iloc[-1])
+
+
+@pytest.mark.parametrize(
+    "script", sorted(set(ROOT.glob("slurm/*.sbatch")) - {ROOT / "slurm/sweep.sbatch"}), ids=lambda path: path.name
+)
 def test_shipped_scripts_are_valid_and_ask_for_the_warning(script):
     subprocess.run(["bash", "-n", script], check=True)
     assert "#SBATCH --signal=USR1@180\n#SBATCH --requeue" in script.read_text()

@@ -49,6 +49,7 @@ class WandbRun(RowLogger):
     def __init__(self, settings: WandbConfig, config: dict[str, Any], folder: Path, run_id: str | None) -> None:
         super().__init__()
         self.run: Any = None
+        self.started: Any = None  # kept after a failure, so that what was logged until then is still sent
         self.settings, self.config, self.folder, self.run_id = settings, config, folder, run_id
         mode = choose_mode() if settings.mode == "auto" else settings.mode
         if mode == "online" and not _logged_in():
@@ -68,7 +69,7 @@ class WandbRun(RowLogger):
     def _start(self, mode: Any) -> None:
         import wandb
 
-        self.run = wandb.init(
+        self.run = self.started = wandb.init(
             id=self.run_id,
             dir=self.folder.resolve(),  # its service may have another working directory
             mode=mode,
@@ -126,9 +127,9 @@ class WandbRun(RowLogger):
                 self.run.log_artifact(artifact)
 
     def close(self) -> None:
-        if self.run:
+        if self.started:
             with self._guarded("could not finish"):
-                self.run.finish()
+                self.started.finish()
 
     @contextmanager
     def _guarded(self, consequence: str) -> Iterator[None]:

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -6,7 +7,7 @@ from helpers import ROOT, write_config
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chronoforge import InputError
+from chronoforge import Chronos2Module, InputError
 from chronoforge.cli import main
 from chronoforge.cli.arguments import parse
 from chronoforge.config.loading import dump_config, flattened, load_config, parse_overrides
@@ -110,7 +111,8 @@ TOO_MUCH = {
     "dots": ("? " + "a." * 20_000 + "a\n: 1", "more than 40 deep"),
     "digits": ("run: {seed: " + "9" * 9000 + "}", "not valid YAML"),
     "length": ("#" * 1_000_001, "longer than"),
-    "parameters": ("base: pretrain-synthetic\nmodel: {width: 16384, blocks: 64}", "the limit is 2,000,000,000"),
+    "width": ("base: quickstart\nmodel: {width: 16384, blocks: 64}", "less than or equal to 8192"),
+    "parameters": ("base: pretrain-synthetic\nmodel: {width: 8192, blocks: 64}", "the limit is 2,000,000,000"),
     "ranks": ("base: quickstart\ntrain: {devices: 100000}", "train.devices"),
 }
 
@@ -120,6 +122,12 @@ def test_input_past_a_limit_is_refused(capsys, case):
     Path("big.yaml").write_text(TOO_MUCH[case][0])
     assert main(["train", "big.yaml"]) == 2
     assert TOO_MUCH[case][1] in capsys.readouterr().err
+
+
+def test_a_model_that_this_machine_cannot_hold_is_refused(monkeypatch):
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 250_000, "SC_PAGE_SIZE": 4000}.get)
+    with pytest.raises(InputError, match="this machine has 1\\b"):
+        Chronos2Module(load_config("pretrain-synthetic", {"model.width": 8192}))
 
 
 @given(st.recursive(st.integers(1, 99) | st.text("ab"), lambda x: st.lists(x) | st.dictionaries(st.text("ab"), x)))

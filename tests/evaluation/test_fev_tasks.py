@@ -60,6 +60,14 @@ def test_scores_during_training_are_those_of_evaluate_and_change_nothing(tasks):
     )
 
 
+def test_a_callback_can_stop_on_a_score_on_two_ranks(tasks):
+    watching = {"monitor": "score/covariates", "min_delta": 100, "patience": 1}
+    callbacks = [{"class_path": "lightning.pytorch.callbacks.EarlyStopping", "init_args": watching}]
+    settings = {"validate_every": 3, "callbacks": callbacks, "devices": 2, "strategy": "zero3", "optimizer": "adamw"}
+    log = metrics(train(write_config(run={"score_on": "tasks.yaml"}, train=settings)))
+    assert log["step"][log["score/covariates"] > 0].tolist() == [3, 6] and len(log) == 6
+
+
 @pytest.mark.parametrize(("file", "message"), [("gone.yaml", "run.score_on"), ("run.yaml", "not a fev task file")])
 def test_a_wrong_task_file_is_refused_before_training(capsys, file, message):
     assert main(["train", write_config(), f"run.score_on={file}"]) == 2

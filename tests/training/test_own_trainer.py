@@ -141,6 +141,21 @@ def test_the_trainers_precision_and_clipping_replace_the_configs(config):
         fitted(config, precision="bf16-true")
 
 
+def test_a_finished_checkpoint_trains_no_further_and_a_subclass_may_bring_its_own_steps(config):
+    class Plain(Chronos2Module):
+        def training_step(self, micro, index):
+            return self.loss(self(micro.batch), micro.batch.labels).mean()
+
+        def validation_step(self, micro, index): ...
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    path = fitted(config, kind=Plain, max_epochs=1).trainer.checkpoint_callback.best_model_path
+    trainer = fitted(config, path, kind=Plain).trainer
+    assert trainer.global_step == 20 and trainer.current_epoch <= 2
+
+
 def test_early_stopping_sees_the_validation_loss(config):
     stopping = EarlyStopping("val/loss", min_delta=10, patience=2)
     assert fitted(config, callbacks=[stopping], val_check_interval=3).trainer.global_step == 9

@@ -36,7 +36,7 @@ class RunConfig(Section):
 class ModelConfig(Section):
     size: Literal["tiny", "small", "base"] | None = None  # None: small, or the shape of `init`
     init: Text | None = None
-    width: PositiveInt | None = None
+    width: Annotated[int, Field(ge=1, le=8192)] | None = None
     feed_forward: PositiveInt | None = None
     blocks: Count | None = None
     heads: PositiveInt | None = None

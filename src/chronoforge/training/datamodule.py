@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from chronoforge.config.loading import as_config
 from chronoforge.config.schema import Config
-from chronoforge.data.corpus.preparing import prepare_sources
+from chronoforge.data.corpus.preparing import mention_left_out, prepare_sources
 from chronoforge.data.corpus.store import Store
 from chronoforge.data.opening import open_sampler
 from chronoforge.data.sampler import Sampler
@@ -38,7 +38,7 @@ class Chronos2DataModule(lightning.LightningDataModule):
         return prepare_sources(self.config)
 
     def prepare_data(self) -> None:
-        _ = self.stores
+        mention_left_out(self.config, self.stores)
 
     def setup(self, stage: str | None = None) -> None:
         trainer, train = self.trainer, self.config.train

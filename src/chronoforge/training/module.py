@@ -38,6 +38,7 @@ class Chronos2Module(lightning.LightningModule):
         self.save_hyperparameters({"config": config.for_sharing().model_dump(mode="json")})
         shape = validated(Architecture, stored_shape, "the checkpoint") if stored_shape else None
         self.network = starting_network(config, shape or starting_architecture(config), blank=bool(shape))
+        self.levels = torch.tensor(self.network.architecture.quantiles)  # not a buffer, which DDP would broadcast
         self.notes: Notes | None = None
         self.basis: Tensor | None = None  # of a pruned student, in its teacher's stream
         self.optimizer: MuonAdamW | None = None
@@ -103,7 +104,7 @@ class Chronos2Module(lightning.LightningModule):
         self.world, architecture = World.of(self.trainer), self.network.architecture
         self.config = settled(under_trainer(self.config, self.trainer), architecture, self.world)
         self.length = RunLength.of(self.config.train, self.trainer)
-        self.levels = torch.tensor(architecture.quantiles, device=self.world.device)
+        self.levels = self.levels.to(self.world.device)
         require_exportable(self.network)
         if self.config.model.pruned and self.network.is_blank:
             self.basis = cut_from_teacher(self.network, self._data().sampler, self.world)
@@ -122,9 +123,13 @@ class Chronos2Module(lightning.LightningModule):
         if teacher:
             self.objective.teacher = Teacher(teacher, self.network, self.world.device, self.basis)
 
+    def on_train_start(self) -> None:
+        self.trainer.should_stop |= self.global_step >= self.length.last  # resumed at its end
+
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
-        if not self.totals.complete:  # DeepSpeed comes here after every pass
+        # DeepSpeed comes here after every pass, and a subclass's own training_step keeps no totals.
+        if not (hasattr(self, "totals") and self.totals.complete):
             return
         loss, step = self.totals.over_ranks(), self.global_step + 1
         self.log("train/loss", loss, logger=self.logs_steps)
@@ -141,6 +146,8 @@ class Chronos2Module(lightning.LightningModule):
         self._validation_sums: list[Tensor] = []
 
     def on_validation_epoch_end(self) -> None:
+        if not self._validation_sums:
+            return
         sums = self.world.total(torch.stack(self._validation_sums).sum(dim=0))
         self.scores = means_by_kind(sums.tolist(), "val/loss", "val/below_p10")
         for name, value in self.scores.items():

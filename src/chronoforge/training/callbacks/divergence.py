@@ -30,8 +30,8 @@ class StopOnDivergence(RunCallback):
             return
         if final:
             self._require_finite_scores()
-        # A run from before step 0 was validated goes by its blank model, whose loss is below 1 on any usual data.
-        loss, start = run.scores["val/loss"], progress.first.get("val/loss", 1.0)
+        # A run that an earlier release began has no scores of step 0.
+        loss, start = run.scores["val/loss"], progress.first.get("val/loss", math.inf)
         worse = loss > WORSE * start and loss > WORSE * self._teachers_loss
         progress.worse_in_a_row = progress.worse_in_a_row + 1 if worse else 0
         change = f"the validation loss went from {start:.3g} to {loss:.3g} by step {progress.step}"

@@ -45,16 +45,23 @@ class ScoreTasks(RunCallback):
         """Only the first rank has the tasks."""
         super().__init__(run)
         self.tasks, self.every = tasks, run.config.run.score_every or int(run.config.train.validate_every)
+        self.scored_at = run.progress.step
 
     def on_train_start(self, *_: Any) -> None:
         for task in self.tasks.fev.values() if self.tasks else ():
             task.mention_leak(self.run.module.notes or Notes())
 
+    def on_validation_end(self, trainer: lightning.Trainer, _: Any) -> None:
+        """Early, where it can be, so that a user's callback can monitor a score as it does `val/loss`."""
+        self.between_steps(trainer, final=False)
+
     def between_steps(self, trainer: lightning.Trainer, final: bool) -> None:
         run, trained = self.run, self.run.module.network
         # A job that was told to stop has only moments in which to save.
-        if not final and (run.progress.step % self.every or run.stop_signal):
+        due = final or not (run.progress.step % self.every or run.stop_signal)
+        if not due or run.progress.step == self.scored_at:
             return
+        self.scored_at = run.progress.step
         weights = whole_weights(trained, run.world.is_first)
 
         def score() -> dict[str, float]:

@@ -27,6 +27,8 @@ class StepMeter(RunCallback):
             assert module.optimizer
             self.began, self.rate = time.perf_counter(), module.optimizer.param_groups[0]["lr"]
             self.tokens = self.flops = 0
+            # DeepSpeed skips a step with a non-finite gradient without calling the optimiser.
+            module.optimizer.gradient_norm = module.levels.new_full((), torch.nan)
             self.run.rows, self.run.scores = [], {}
         self.tokens += len(micro.batch.positions)
         self.flops += (2 if train.lora else 3) * forward_flops(module.network.architecture, micro.batch)

@@ -68,7 +68,7 @@ def _run_local_ranks(config: Config, count: int) -> bool:
     environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     environment |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
     # The ranks find users' modules wherever this process would.
-    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
     with tempfile.TemporaryDirectory() as folder, signals.noting(*signals.STOP_SIGNALS):
         exchange = Path(folder)
         (exchange / "config.json").write_text(config.model_dump_json(), encoding="utf-8")

@@ -49,7 +49,8 @@ class MuonAdamW(torch.optim.Optimizer):
 
     def moments(self) -> dict[str, Tensor]:
         """The state under flat names, which end in the parameter's position."""
-        return {f"{name}.{index}": x for index, state in enumerate(self.state.values()) for name, x in state.items()}
+        states = enumerate(self.state.values())
+        return self._stored | {f"{name}.{index}": x for index, state in states for name, x in state.items()}
 
     def resume_from(self, moments: Mapping[str, Tensor]) -> None:
         """They are taken up at the next step, as only then does ZeRO show its slices."""

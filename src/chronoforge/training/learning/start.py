@@ -34,11 +34,11 @@ def starting_network(config: Config, architecture: Architecture, blank: bool) ->
 
 
 def _require_memory(train: TrainConfig, architecture: Architecture) -> None:
-    copies = 1 if train.lora or torch.cuda.is_available() else 3  # weights, gradients and at least one moment
+    copies = 1 if train.lora or torch.cuda.is_available() else 4  # weights, gradients and two moments
     needed, memory = 4 * copies * architecture.matrix_entries, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if needed > memory:
         raise InputError(
-            f"The model needs at least {needed / 1e9:.0f} GB to train, and this machine has {memory / 1e9:.0f}. "
+            f"The model needs about {needed / 1e9:.0f} GB to train, and this machine has {memory / 1e9:.0f}. "
             "Lower model.width or model.blocks."
         )
 

@@ -66,6 +66,11 @@ class WandbRun(RowLogger):
                     wandb.teardown()  # or the failed attempt keeps hold of the run's id
                 self._start("offline")
 
+    @property
+    def experiment(self) -> Any:
+        """The `wandb.Run`, under the name that callbacks look for. None if there is none."""
+        return self.run
+
     def _start(self, mode: Any) -> None:
         import wandb
 

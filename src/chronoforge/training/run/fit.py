@@ -15,7 +15,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from chronoforge.checkpoint.folder import read_notes
 from chronoforge.checkpoint.locate import checkpoints
 from chronoforge.config.schema import Config
-from chronoforge.data.corpus.preparing import mention_left_out, prepare_sources
+from chronoforge.data.corpus.preparing import prepare_sources
 from chronoforge.errors import Interrupted, log, notice
 from chronoforge.model.hardware import keeping_freed_memory
 from chronoforge.training.callbacks.base import RunState
@@ -54,7 +54,6 @@ def run_rank(config: Config, world: World) -> bool:
         if start is None:
             notice(f"{folder.path} is finished. Raise train.steps to extend it, or choose another run.dir.")
             return False
-        mention_left_out(config, stores)
         # Only now, as preparing a table takes memory that no step needs again.
         cleanup.enter_context(keeping_freed_memory(every_size=True))
         run, loggers = _restored(start, world), list[Logger]()

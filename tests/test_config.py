@@ -126,7 +126,7 @@ def test_input_past_a_limit_is_refused(capsys, case):
 
 def test_a_model_that_this_machine_cannot_hold_is_refused(monkeypatch):
     monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 250_000, "SC_PAGE_SIZE": 4000}.get)
-    with pytest.raises(InputError, match="this machine has 1\\b"):
+    with pytest.raises(InputError, match=r"this machine has 1\b"):
         Chronos2Module(load_config("pretrain-synthetic", {"model.width": 8192}))
 
 

@@ -15,14 +15,18 @@ _DASHED_KEY = re.compile(r"^--(?=(run|model|data|train|wandb|\w+\.[\w.]+)=)")
 
 def parse(argv: Sequence[str]) -> dict[str, Any]:
     parser = _parser()
-    if argv and argv[0] in ("train", "submit", "data"):
-        argv = [_DASHED_KEY.sub("", word) for word in argv]
-    known, rest = parser.parse_known_args(argv)
+    takes_keys = bool(argv) and argv[0] in ("train", "submit", "data")
+    words = [_DASHED_KEY.sub("", word) if takes_keys else word for word in argv]
+    known, rest = parser.parse_known_args(words)
     # argparse stops collecting overrides at the first option; they may stand on either side of one.
-    if rest and ("overrides" not in known or any(word.startswith("-") for word in rest)):
+    if rest and (not takes_keys or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:
-        known.overrides += rest
+    if takes_keys:
+        # As an option can, --key=value may come before CONFIG.
+        given = [known.config, *known.overrides, *rest]
+        known.config = next((word for word in given if word in argv), given[0])
+        given.remove(known.config)
+        known.overrides = given
     return vars(known)
 
 

@@ -20,7 +20,7 @@ def test_built_in_configs_load_by_name_and_survive_a_round_trip(path):
     config = load_config(path.stem, {"data.sources": ["sales.csv"]} if path.stem == "finetune" else {})
     assert config.run.dir == f"runs/{path.stem}"
     Path("again.yaml").write_text(dump_config(config))
-    assert load_config("again.yaml") == config
+    assert load_config("again.yaml") == config == load_config(config)
 
 
 def test_base_is_inherited_and_overrides_win():

@@ -3,13 +3,16 @@
 import signal
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chronoforge import signals
 
+if TYPE_CHECKING:
+    from chronoforge.config.schema import Config
 
-def train(config: str | Path, overrides: Mapping[str, Any] | None = None) -> Path:
-    """Train or resume the run that a YAML file or built-in config describes, and return its folder.
+
+def train(config: "str | Path | Config", overrides: Mapping[str, Any] | None = None) -> Path:
+    """Train or resume the run that a YAML file, a built-in config or a loaded one describes, and return its folder.
 
     `overrides` maps dotted keys to values, as in `{"train.steps": 200}`.
     """

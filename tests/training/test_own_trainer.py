@@ -59,7 +59,7 @@ def test_a_bare_trainer_logs_validates_and_saves_with_a_default_config():
     trainer.fit(module, datamodule=Chronos2DataModule(config))
     assert trainer.global_step == 3
     assert logged(module)[["train/loss", "val/loss"]].count().tolist() == [1, 1]
-    assert_same_weights(module, train("quickstart", {"train": config.train.model_dump(), "run.score_on": None}))
+    assert_same_weights(module, train(config, {"run.score_on": None, "wandb.mode": "disabled"}))
     assert [record.source for record in Forecaster.load("saved").notes.sources][-1] == "m1"
 
 

@@ -20,8 +20,12 @@ MAX_PARAMETERS = 2_000_000_000
 Model = TypeVar("Model")
 
 
-def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    settings = _inherited(str(name), ())
+def load_config(name: str | Path | Config, overrides: Mapping[str, Any] | None = None) -> Config:
+    """A YAML file, a built-in config or one that is already loaded, with `overrides` by dotted key."""
+    if isinstance(name, Config):
+        settings, name = name.model_dump(mode="json"), "the config"
+    else:
+        settings = _inherited(str(name), ())
     for key, value in (overrides or {}).items():
         _assign(settings, key, value)
     defaults: dict[str, Any] = {"run": {"dir": f"runs/{Path(name).stem}"}, "data": {}}

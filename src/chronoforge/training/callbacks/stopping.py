@@ -22,8 +22,6 @@ class StopOnSignal(RunCallback):
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
         self.largest_of_ranks = self.run.world.host_maximum(self.run.config.train)
-
-    def on_train_start(self, *_: Any) -> None:
         self.handlers.enter_context(signals.noting(*signals.STOP_SIGNALS))
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:

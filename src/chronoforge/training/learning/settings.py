@@ -40,9 +40,9 @@ def _inherited_architecture(config: Config, init: str) -> Architecture:
             )
     patches = max(architecture.output_patches, patch_count(config.data.horizon, architecture.patch_size))
     # A model forecasts with the history that it was last trained on.
-    context = (
-        min(config.data.longest_history, architecture.context) if config.data.context == "auto" else config.data.context
-    )
+    context = config.data.longest_history
+    if config.data.context == "auto":
+        context = min(context, architecture.context)
     return architecture.but(output_patches=patches, context=context).rerouted(config.model.routing)
 
 

@@ -118,3 +118,9 @@ def test_the_page_on_refreshing_runs(toy_model):
         assert main([*words, *start, "train.steps=2", "train.validation_tokens=256", "wandb.mode=disabled"]) == 0
     times = [record.last_time for record in Forecaster.load("runs/week-2").notes.sources]
     assert times == ["2024-07-18", "2024-07-25"]
+
+
+def test_a_model_remembers_how_rows_are_merged_but_not_where_its_table_was_cut():
+    reading = {"until": "2024-09-01", "repeats": "sum"}
+    columns = Forecaster.load(train("shop.yaml", {"data.sources.0": reading, "train.steps": 1})).notes.columns
+    assert (columns.until, columns.freq, columns.repeats) == (None, None, "sum")

@@ -40,7 +40,7 @@ def speed(cores: int, ranks: int, config: list[str]) -> pd.Series:
             check=True,
             capture_output=True,
         )
-        steps = pd.read_csv(f"{folder}/metrics.csv")
+        steps = pd.read_csv(f"{folder}/metrics.csv").query("step > 0")
     return steps[len(steps) // 4 :][["speed/tokens_per_second", "speed/mfu"]].mean()
 
 

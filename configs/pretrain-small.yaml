@@ -1,5 +1,6 @@
 # The 28M model from scratch, in two stages. By name, no source is test data of fev-bench, GIFT-Eval or
-# Chronos Benchmark II. Run `chronoforge data prepare pretrain-small` once, where the hub can be reached.
+# Chronos Benchmark II. Run `chronoforge data prepare pretrain-small` once, where the hub can be reached:
+# it downloads about 37 GB, and prepares about as much.
 model:
   size: small
 data:
@@ -8,7 +9,7 @@ data:
   first_stage: {share: 0.8, context: 2048, horizon: 256}
   kinds: {univariate: 0.35, cross_learning: 0.15, multivariate: 0.15, covariate: 0.35}
   sources:
-    - {synthetic: mixed, weight: 60}
+    - {synthetic: mixed, weight: 63}
     - {hub: autogluon/chronos_datasets, name: mexico_city_bikes, weight: 2, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: monash_pedestrian_counts, weight: 1.5, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: taxi_30min, weight: 2, mixup: 0.2, group_by: subset}
@@ -16,8 +17,6 @@ data:
     - {hub: autogluon/chronos_datasets, name: uber_tlc_hourly, weight: 1, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: uber_tlc_daily, weight: 0.5, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: ushcn_daily, weight: 2, mixup: 0.2, group_by: state}
-    - {hub: autogluon/chronos_datasets, name: weatherbench_daily, weight: 2, mixup: 0.2, group_by: subset}
-    - {hub: autogluon/chronos_datasets, name: weatherbench_weekly, weight: 1, mixup: 0.2, group_by: subset}
     - {hub: autogluon/chronos_datasets, name: wiki_daily_100k, weight: 6, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: wind_farms_hourly, weight: 1.5, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: wind_farms_daily, weight: 0.5, mixup: 0.2}

@@ -5,9 +5,10 @@ import warnings
 from pathlib import Path
 
 import pytest
-from helpers import sales
+from helpers import sales, write_config
 from matplotlib import font_manager
 
+from chronoforge import train
 from chronoforge.cli import main
 
 WINDOWS = ["--horizon", "3", "--windows", "1", "--out", "out"]
@@ -74,3 +75,6 @@ def test_progress_bars_stay_out_of_a_redirected_log(toy, monkeypatch, capsys):
     monkeypatch.setattr(tqdm, "__init__", lambda *args, **options: start(*args, **options | {"delay": 0}))
     toy.predict(sales(), 3)
     assert capsys.readouterr().err == ""
+    train(write_config(train={"steps": 2}))
+    log = capsys.readouterr().err
+    assert "step 2 of 2, loss" in log and "\r" not in log

@@ -227,7 +227,7 @@ def test_a_benchmarks_test_set_is_refused_for_pretraining(hub, name, benchmark):
 
 def test_pretrain_small_is_clean_of_benchmarks():
     sources = load_config("pretrain-small").data.sources
-    assert len(sources) > 20
+    assert len(sources) >= 20
     assert not [source for source in sources if benchmarks_of(source) or getattr(source, "allow_benchmark", 0)]
 
 
@@ -278,13 +278,16 @@ def test_keys_for_long_tables_are_refused_on_a_corpus():
         prepare({"path": "repo/set", "until": "2024-02-01"})
 
 
-def test_a_table_prepared_without_calendars_still_opens_and_is_prepared_again_for_new_runs():
+def test_a_table_prepared_without_calendars_serves_the_runs_that_began_with_it_and_no_others():
     sales(60).to_csv("sales.csv", index=False)
     (old,) = prepare("sales.csv")
-    (old.folder / "source.json").write_text(json.dumps({k: v for k, v in old.description.items() if "grids" not in k}))
-    (new,) = prepare("sales.csv")
-    assert new.earlier.folder == old.folder != new.folder
-    assert new.earlier.open().values.tolist() == new.open().values.tolist() == sales(60)["target"].tolist()
+    facts = {key: value for key, value in old.description.items() if "grids" not in key} | {"digest": "as it was read"}
+    (old.folder / "source.json").write_text(json.dumps(facts))
+    config = load_config("run.yaml")
+    (new,), (kept,) = prepare_sources(config), prepare_sources(config, begun_with=["as it was read"])
+    assert kept.folder == old.folder != new.folder
+    assert open_sampler(config, [kept], 16).plan(0)
+    assert kept.open().values.tolist() == new.open().values.tolist() == sales(60)["target"].tolist()
 
 
 def zero(file, offset):

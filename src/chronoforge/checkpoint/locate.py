@@ -54,8 +54,10 @@ def write_manifest(checkpoint: Path) -> None:
 def _download(hub_id: str) -> Path:
     from huggingface_hub import snapshot_download
 
+    from chronoforge.progress import Bar
+
     try:
-        return Path(snapshot_download(hub_id, allow_patterns=[CONFIG, WEIGHTS, NOTES]))
+        return Path(snapshot_download(hub_id, allow_patterns=[CONFIG, WEIGHTS, NOTES], tqdm_class=Bar))
     except Exception as error:  # the hub client passes on whatever its HTTP library raises
         raise InputError(
             f"{hub_id} is not a folder here, and the model hub did not give it ({type(error).__name__}). "

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -32,13 +32,18 @@ from chronoforge.files import remove
 from chronoforge.progress import Bar
 
 
-def prepare_sources(config: Config, fetch: bool = True) -> list[Store | None]:
-    """A store for each source, or None where it is synthetic. Without `fetch`, sources are only checked."""
+def prepare_sources(config: Config, fetch: bool = True, begun_with: Collection[str | None] = ()) -> list[Store | None]:
+    """A store for each source, or None where it is synthetic. Without `fetch`, sources are only checked.
+
+    `begun_with` are the digests of the data that a stored run goes on with.
+    """
     refuse_leaks(config)
     cache = cache_folder(config)
     # Every name and path is checked before the first long download.
     check_sources(config)
-    stores = [_store(source, cache) if isinstance(source, RealSpec) else None for source in config.data.sources]
+    stores = [
+        _store(source, cache, begun_with) if isinstance(source, RealSpec) else None for source in config.data.sources
+    ]
     pairs = zip(config.data.sources, stores, strict=True)
     real = [(source, store) for source, store in pairs if fetch and isinstance(source, RealSpec) and store]
     check_space([source for source, store in real if not store.is_complete], cache)
@@ -81,11 +86,12 @@ def cache_folder(config: Config) -> Path:
     return Path(config.data.cache or os.environ.get("CHRONOFORGE_CACHE") or "~/.cache/chronoforge").expanduser()
 
 
-def _store(source: RealSpec, cache: Path) -> Store:
-    """A table that was laid out without its calendars is prepared again, beside the folder that older runs know."""
+def _store(source: RealSpec, cache: Path, begun_with: Collection[str | None]) -> Store:
+    """A table that was laid out without its calendars is prepared again, except for the runs that began with it."""
     store = Store(cache / _key(source))
-    if store.is_complete and "table" in store.description and "grids" not in store.description:
-        return Store(store.folder.with_name(f"{store.folder.name}-calendars"), earlier=store)
+    facts = store.description if store.is_complete else {}
+    if "table" in facts and "grids" not in facts and facts["digest"] not in begun_with:
+        return Store(store.folder.with_name(f"{store.folder.name}-calendars"))
     return store
 
 
@@ -129,7 +135,7 @@ def _written(folder: Path, label: str, panel: Panel) -> StoreWriter:
 
 
 def _written_by_file(folder: Path, source: LocalSpec | HubSpec, files: list[Path]) -> StoreWriter:
-    if stated := [key for key in ("until", "resample", "repeats") if getattr(source, key)]:
+    if stated := [key for key in ("until", "resample", "repeats", "holidays") if getattr(source, key)]:
         raise InputError(f"{source.label} holds one series a row, and `{stated[0]}` is for long tables. Remove it.")
     writer = StoreWriter(folder)
     if writer.state["parts"] != [str(file.resolve()) for file in files[: len(writer.state["parts"])]]:

@@ -28,7 +28,6 @@ VALUES, INDEX, DESCRIPTION, PROGRESS = "values.bin", "index.bin", "source.json",
 @dataclass(frozen=True)
 class Store:
     folder: Path
-    earlier: "Store | None" = None  # the same files, as an earlier release read them
 
     @property
     def is_complete(self) -> bool:

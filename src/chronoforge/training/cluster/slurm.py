@@ -59,10 +59,10 @@ def submit(name: str, overrides: Sequence[str], job: Job, dry_run: bool) -> None
         raise InputError("There is no sbatch here. Run this on the cluster's login node, or add --dry-run.")
 
     # The login node has the network that compute nodes may lack, and its time costs no allocation.
-    stores = prepare_sources(config, fetch=not dry_run)
+    folder = RunFolder(config)
+    stores = prepare_sources(config, fetch=not dry_run, begun_with=folder.digests())
     if scores_while_training(config.run) and not (dry_run or job.image):
         Tasks(str(config.run.score_on))
-    folder = RunFolder(config)
     world = World(size=job.nodes * tasks, local_size=tasks)
     if folder.examine(config, None if dry_run else input_records(config, stores), world) is None:
         print(f"{folder.path} is finished, so nothing is queued. Raise train.steps to extend it.", file=sys.stderr)

@@ -44,7 +44,8 @@ def run_rank(config: Config, world: World) -> bool:
     if not world.is_first:
         log.setLevel(logging.ERROR)
     # Before the ranks join, since preparing may outlast their timeout.
-    stores, folder = prepare_sources(config), RunFolder(config)
+    folder = RunFolder(config)
+    stores = prepare_sources(config, begun_with=folder.digests())
     tasks = Tasks(str(config.run.score_on)) if world.is_first and scores_while_training(config.run) else None
     users_callbacks = [spec.build("train.callbacks", lightning.Callback) for spec in config.train.callbacks]
     users_loggers = [spec.build("train.loggers", Logger) for spec in config.train.loggers]

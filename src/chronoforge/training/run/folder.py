@@ -106,6 +106,10 @@ class RunFolder:
         record = Record(id=trial_id() or secrets.token_hex(6), automatic=list(choices), sources=list(sources or []))
         return Start(_resolved(config, choices, world), architecture, record, None)
 
+    def digests(self) -> list[str | None]:
+        """Of the data that a stored run began with."""
+        return [source.digest for source in self._stored_record().sources] if (self.path / RECORD).exists() else []
+
     def release(self) -> None:
         if self._lock:
             self._lock.close()

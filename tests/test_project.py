@@ -46,7 +46,18 @@ def test_the_dockerfile_lints_and_its_pins_meet_the_requirements():
 
 
 def test_imports_point_down_the_layers():
-    layers = ["cli", "api", "training", "evaluation", "forecast", "checkpoint", "model data", "batch", "config"]
+    layers = [
+        "cli",
+        "backtesting",
+        "api",
+        "training",
+        "evaluation",
+        "forecast",
+        "checkpoint",
+        "model data",
+        "batch",
+        "config",
+    ]
     depth = {name: index for index, names in enumerate(layers) for name in names.split()}
     for path in (ROOT / "src/chronoforge").rglob("*.py"):
         layer = path.relative_to(ROOT / "src/chronoforge").parts[0].removesuffix(".py")

@@ -7,9 +7,9 @@ from chronoforge.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from chronoforge.api import train
+    from chronoforge.backtesting import backtest
     from chronoforge.config.loading import load_config
     from chronoforge.evaluation.ablation import ablate
-    from chronoforge.evaluation.backtest import backtest
     from chronoforge.forecast.forecaster import Forecaster
     from chronoforge.training.datamodule import Chronos2DataModule
     from chronoforge.training.module import Chronos2Module
@@ -30,7 +30,7 @@ _LAZY = {
     "Chronos2Module": "chronoforge.training.module",
     "Forecaster": "chronoforge.forecast.forecaster",
     "ablate": "chronoforge.evaluation.ablation",
-    "backtest": "chronoforge.evaluation.backtest",
+    "backtest": "chronoforge.backtesting",
     "load_config": "chronoforge.config.loading",
     "train": "chronoforge.api",
 }

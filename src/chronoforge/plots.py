@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -43,22 +43,58 @@ def set_title(axes: Axes, title: str) -> None:
 def fan_figure(fans: Sequence[Fan]) -> Figure:
     figure, all_axes = grid(len(fans))
     for axes, fan in zip(all_axes, fans, strict=True):
-        horizon, levels = len(fan.quantiles), fan.levels
-        shown = slice(-(horizon + max(4 * horizon, 60)), None)
-        axes.plot(fan.times[shown], fan.values[shown], color=INK, linewidth=1, marker=".", markersize=2, label="actual")
-        ahead = fan.times[-horizon:]
-        for low in range(len(levels) // 2):
-            label = f"P{100 * levels[low]:g} to P{100 * levels[-1 - low]:g}"
-            band = fan.quantiles[:, low], fan.quantiles[:, -1 - low]
-            axes.fill_between(ahead, *band, color=BLUE, alpha=0.22, linewidth=6 * (horizon == 1), label=label)
-        if len(levels) % 2:
-            middle = len(levels) // 2
-            axes.plot(ahead, fan.quantiles[:, middle], color=BLUE, marker=".", ms=2, label=f"P{100 * levels[middle]:g}")
-        if fan.times.dtype.kind == "M":
-            axes.xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))
-        set_title(axes, fan.title)
-    all_axes[0].legend(frameon=False, fontsize=8, loc="upper left")
+        draw_fan(axes, fan)
+    add_legend(all_axes[0])
     return figure
+
+
+def effects_figure(fans: Sequence[Fan], effects: Sequence[Mapping[str, np.ndarray]]) -> Figure:
+    """Each forecast with its `baseline`, and beside it the other parts of its mean."""
+    figure, all_axes = grid(2 * len(fans))
+    for left, right, fan, parts in zip(all_axes[::2], all_axes[1::2], fans, effects, strict=True):
+        draw_fan(left, fan)
+        ahead = fan.times[-len(fan.quantiles) :]
+        left.plot(ahead, parts["baseline"], color=INK, linestyle="--", linewidth=1, marker=".", ms=2, label="baseline")
+        width = 0.8 * np.diff(fan.times).min() if len(fan.times) > 1 else 0.8
+        up, down = np.zeros((2, len(ahead)))
+        for name, effect in list(parts.items())[1:]:
+            right.bar(ahead, effect, width, bottom=np.where(effect > 0, up, down), label=name.removeprefix("effect_"))
+            up, down = up + effect.clip(min=0), down + effect.clip(max=0)
+        right.axhline(0, color=INK, linewidth=0.6)
+        label_times(right, ahead)
+        set_title(right, "Effects on the mean")
+    for axes in all_axes[:2]:
+        add_legend(axes)
+    return figure
+
+
+def draw_fan(axes: Axes, fan: Fan, name: str = "") -> None:
+    horizon, levels = len(fan.quantiles), fan.levels
+    shown = slice(-(horizon + max(4 * horizon, 60)), None)
+    axes.plot(fan.times[shown], fan.values[shown], color=INK, linewidth=1, marker=".", markersize=2, label="actual")
+    ahead = fan.times[-horizon:]
+    for low in range(len(levels) // 2):
+        label = f"P{100 * levels[low]:g} to P{100 * levels[-1 - low]:g}"
+        band = fan.quantiles[:, low], fan.quantiles[:, -1 - low]
+        axes.fill_between(ahead, *band, color=BLUE, alpha=0.22, linewidth=6 * (horizon == 1), label=label)
+    if len(levels) % 2:
+        middle = len(levels) // 2
+        label = name or f"P{100 * levels[middle]:g}"
+        axes.plot(ahead, fan.quantiles[:, middle], color=BLUE, marker=".", ms=2, label=label)
+    label_times(axes, fan.times)
+    set_title(axes, fan.title)
+
+
+def label_times(axes: Axes, times: np.ndarray) -> None:
+    if times.dtype.kind == "M":
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def add_legend(axes: Axes) -> None:
+    if axes.get_legend_handles_labels()[0]:
+        for text in axes.legend(frameon=False, fontsize=8, loc="upper left").get_texts():
+            text.set_parse_math(False)
 
 
 def save_figure(figure: Figure, path: Path) -> None:

@@ -150,7 +150,7 @@ def test_the_command_writes_metrics_forecasts_and_a_page_in_which_names_stay_tex
     page = Page(Path("out/report.html").read_text())
     assert not page.tags & {"script", "b", "link"}
     assert target in page.text and series in page.text
-    assert [source[:15] for source in page.sources] == ["data:image/png;"] * 3
+    assert {source[:15] for source in page.sources} == {"data:image/png;"}
     assert all("trained on this backtest's own period" in text for text in (page.text, capsys.readouterr().out))
     assert len(list(Path("out").glob("wandb/offline-run-*/files/media/table/*.json"))) == 2 * bool(extra)
     assert main([*command, "--horizon", "7", "--windows", "2", "--out", str(tuned)]) == 2

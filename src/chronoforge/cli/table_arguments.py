@@ -20,6 +20,7 @@ def add_table_commands(top: Any) -> None:
     forecast = add_command(top, "forecast", table_commands.forecast, "forecast every series of a table")
     _table(forecast)
     forecast.add_argument("--future", metavar="FILE", help="table with the future of the known columns")
+    forecast.add_argument("--explain", action="store_true", help="split each mean into a baseline and effects")
     forecast.add_argument("--out", type=TABLE_FILE, metavar="FILE", help="CSV or Parquet (default: standard output)")
     forecast.add_argument("--plot", type=PICTURE, metavar="FILE", help="plot of the first 8 forecasts")
 
@@ -28,7 +29,27 @@ def add_table_commands(top: Any) -> None:
     )
     _table(backtest)
     _windows(backtest)
-    backtest.add_argument("--compare", action="append", default=[], metavar="MODEL", help="a further model; repeats")
+    backtest.add_argument(
+        "--compare",
+        action="append",
+        default=[],
+        metavar="MODEL",
+        help="a further model, or a file of your forecasts; repeats",
+    )
+    backtest.add_argument(
+        "--finetune", nargs="*", metavar="key=value", help="also score MODEL fine-tuned before the first cutoff"
+    )
+    backtest.add_argument(
+        "--segment-by",
+        action="extend",
+        type=column_name,
+        default=[],
+        metavar="COLUMN",
+        help="also score by it; repeats",
+    )
+    backtest.add_argument(
+        "--no-covariate-gains", dest="covariate_gains", action="store_false", help="skip the runs without each one"
+    )
     backtest.add_argument("--wandb", metavar="PROJECT", help="also log the tables to this W&B project")
 
     ablate = add_command(top, "ablate", table_commands.ablate, "measure what group attention adds on a table")
@@ -51,6 +72,9 @@ def _table(parser: ArgumentParser, every_option: bool = True) -> None:
     if every_option:
         parser.add_argument("--quantiles", type=levels, metavar="LEVELS", help="default: 0.1,0.5,0.9")
         parser.add_argument("--total", action="store_true", help="forecast the sum over the horizon")
+        parser.add_argument(
+            "--sum-by", action="extend", type=column_name, metavar="COLUMN", help="forecast sums over series; repeats"
+        )
         parser.add_argument("--calibrate", action="store_true", help="correct each quantile from recent errors")
         parser.add_argument(
             "--routing", action="append", metavar="MODE[:BLOCKS]", help="of group attention, as in uniform:0-3; repeats"
@@ -72,6 +96,8 @@ def _table(parser: ArgumentParser, every_option: bool = True) -> None:
         "--categorical": "covariate whose numbers are labels",
     }.items():
         columns.add_argument(option, action="extend", type=column_name, metavar="COLUMN", help=meaning)
+
+    columns.add_argument("--holidays", metavar="COUNTRY", help="add public holidays as known: US, DE-BY; '' for none")
 
     grouping = parser.add_argument_group("grouping", "Without these, a series is grouped with its own columns only.")
     grouping.add_argument(

@@ -7,6 +7,7 @@ from chronoforge.cli.outputs import protect_folder, protect_inputs
 
 _BACKTEST_FILES = {
     "metrics.csv": b"model,segment,metric,value\n",
+    "covariates.csv": b"model,covariate,saved,low,high\n",
     "forecasts.parquet": b'"name": "target_name"',
     "report.html": b"<title>Backtest</title>",
 }
@@ -29,23 +30,33 @@ def forecast(model: str, precision: str, device: str, out: Path | None, plot: Pa
 
 
 def backtest(
-    model: str, compare: list[str], precision: str, device: str, out: Path, wandb: str | None, **options: Any
+    model: str,
+    compare: list[str],
+    precision: str,
+    device: str,
+    out: Path,
+    wandb: str | None,
+    finetune: list[str] | None,
+    **options: Any,
 ) -> None:
-    protect_inputs([out, *(out / name for name in _BACKTEST_FILES)], [options["data"]])
+    tables = [name for name in compare if Path(name).expanduser().is_file()]
+    protect_inputs([out, *(out / name for name in _BACKTEST_FILES)], [options["data"], *tables])
     protect_folder(out, _BACKTEST_FILES)
-    from chronoforge.evaluation import backtest, report
+    from chronoforge import backtesting
+    from chronoforge.config.loading import parse_overrides
+    from chronoforge.evaluation import report
     from chronoforge.forecast.forecaster import Forecaster
 
-    result = backtest.backtest(
-        {name: Forecaster.load(name, precision, device) for name in (model, *compare)}, **options
-    )
+    overrides = False if finetune is None else parse_overrides(finetune)
+    models = {name: name if name in tables else Forecaster.load(name, precision, device) for name in (model, *compare)}
+    result = backtesting.backtest(models, finetune=overrides, **options)
     report.write_results(result, out)
-    print(result.overall().to_string(float_format="%.4g"), *result.caveats, f"Report: {out / 'report.html'}", sep="\n")
+    print(report.summary(result), f"Report: {out / 'report.html'}", sep="\n")
     if wandb:
         from chronoforge.training.tracking import log_tables
 
-        tables = {"metrics": result.metrics, "forecasts": result.forecast_frame()}
-        log_tables(wandb, out, result.spec.model_dump() | result.options.model_dump(), tables)
+        logged = {"metrics": result.metrics, "forecasts": result.forecast_frame()}
+        log_tables(wandb, out, result.spec.model_dump() | result.options.model_dump(), logged)
 
 
 def ablate(model: str, precision: str, device: str, out: Path, **options: Any) -> None:

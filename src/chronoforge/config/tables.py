@@ -33,6 +33,7 @@ class TableSpec(Section):
     until: Moment | None = None
     resample: str | None = None
     aggregate: Literal["sum", "mean"] | None = None
+    holidays: str | None = None
     date_format: str | None = None
     decimal: Literal[".", ","] | None = None
 

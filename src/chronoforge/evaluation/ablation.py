@@ -39,7 +39,9 @@ def ablate(
     model: Forecaster, data: TableInput, windows: int, sweep: bool = True, *, horizon: int, **given: Unpack[Keywords]
 ) -> Ablation:
     """Backtest each routing mode, and with `sweep` uniform routing in single blocks and in prefixes of them."""
-    if fixed := [name for name in ("routing", "quantiles", "total", "calibrate") if given.get(name)]:
+    if fixed := [
+        name for name in ("routing", "quantiles", "total", "calibrate", "explain", "sum_by") if given.get(name)
+    ]:
         raise InputError(f"An ablation sets the routing itself and scores the plain median. Leave out {fixed[0]}.")
     spec, options = split_options({**given, "horizon": horizon, "quantiles": [0.5]}, model.notes)
     model.check(options)

@@ -1,8 +1,9 @@
 """Scores of a backtest, overall and by segment. SQL and MASE follow fev's definitions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,16 @@ from chronoforge.evaluation.baselines import seasonal_error
 from chronoforge.forecast.options import Options
 from chronoforge.forecast.output import Forecast
 from chronoforge.forecast.predictor import seasons_of
-from chronoforge.forecast.quantiles import level_edges, quantile_loss
+from chronoforge.forecast.quantiles import level_edges, mean_of, quantile_loss
 
 INTERMITTENT_ZEROS = 0.25
+
+
+class Labels(NamedTuple):
+    """Segments by a column."""
+
+    codes: np.ndarray  # (cutoff, series, step or 1) into `names`; -1 for none
+    names: list[str]
 
 
 @dataclass(frozen=True)
@@ -26,10 +34,41 @@ class Truth:
     scales: np.ndarray  # the history's seasonal error
     whole: np.ndarray  # True where the history is whole numbers
     segments: dict[str, np.ndarray]
+    labels: Sequence[Labels] = ()
 
-    def aligned(self, forecasts: Sequence[Forecast]) -> np.ndarray:
-        """The quantiles of one forecast for each cutoff, in the shape of the actuals."""
-        return np.stack([_for_all_series(each.quantiles, each.table, self.actuals.shape[1]) for each in forecasts])
+    @property
+    def measure(self) -> str:
+        """A history with no seasonal change has no scale, and WQL needs none."""
+        return "WQL" if np.isnan(self.actuals + self.scales[..., None]).all() else "SQL"
+
+    def aligned(self, forecasts: Sequence[Forecast], part: str = "quantiles") -> np.ndarray:
+        """The quantiles or the mean of one forecast for each cutoff, in the shape of the actuals."""
+        return np.stack([for_all_series(getattr(each, part), each.table, self.actuals.shape[1]) for each in forecasts])
+
+    def loss_shares(self, forecasts: Sequence[Forecast], asked: np.ndarray) -> np.ndarray:
+        """What each actual adds to the `measure`, up to a factor that all models share."""
+        loss, weights = self._loss_and_weights(forecasts, asked)
+        sizes = weights.sum(axis=(1, 3), keepdims=True)
+        return loss / np.where(sizes > 0, sizes, np.inf)
+
+    def step_losses(self, forecasts: Sequence[Forecast], asked: np.ndarray) -> np.ndarray:
+        loss, weights = (part.sum(axis=(0, 1, 2)) for part in self._loss_and_weights(forecasts, asked))
+        return loss / np.where(weights > 0, weights, np.nan)
+
+    def _loss_and_weights(self, forecasts: Sequence[Forecast], asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        quantiles, scaled = self.aligned(forecasts)[..., np.isin(forecasts[0].levels, asked)], self.measure == "SQL"
+        loss = self.scaled_loss(quantiles, asked) if scaled else quantile_loss(quantiles, self.actuals, asked)
+        return np.nan_to_num(loss), np.where(np.isnan(loss), 0, 1 if scaled else np.abs(self.actuals))
+
+    def members(self) -> Iterator[tuple[str, np.ndarray | slice, np.ndarray]]:
+        """Each segment's name, the series that have a part in it, and a mask of those series' actuals."""
+        for name, mask in self.segments.items():
+            yield name, slice(None), mask[..., None]
+        for codes, names in self.labels:
+            for code, name in enumerate(names):
+                mask = codes == code
+                series = np.flatnonzero(mask.any(axis=(0, 2)))
+                yield name, series, mask[:, series, None]
 
     def scaled_loss(self, quantiles: np.ndarray, levels: np.ndarray) -> np.ndarray:
         return quantile_loss(quantiles, self.actuals, levels) / self.scales[..., None]
@@ -54,8 +93,8 @@ class Outcomes:
             if len(seen := history[~np.isnan(history)]):
                 summary = len(seen), np.abs(seen).mean(), (seen == 0).mean(), (seen == seen.round()).all()
                 facts[series, target] = seasonal_error(history, seasons[series]), *summary
-        self.actuals.append(_for_all_series(actuals, table, self.count))
-        self.facts.append(_for_all_series(facts, table, self.count))
+        self.actuals.append(for_all_series(actuals, table, self.count))
+        self.facts.append(for_all_series(facts, table, self.count))
 
     def truth(self) -> Truth:
         actuals = np.stack(self.actuals)
@@ -69,37 +108,43 @@ class Outcomes:
         return Truth(actuals, scales, whole == 1, {name: mask for name, mask in segments.items() if mask.any()})
 
 
-def _for_all_series(values: np.ndarray, table: Table, count: int) -> np.ndarray:
+def for_all_series(values: np.ndarray, table: Table, count: int) -> np.ndarray:
     """(series of the table, ...) -> (series that was read, ...), NaN for the others."""
     spread = np.full((count, *values.shape[1:]), np.nan)
     spread[table.numbers] = values
     return spread
 
 
-def score(truth: Truth, quantiles: np.ndarray, levels: np.ndarray, asked: np.ndarray) -> pd.DataFrame:
+def score(
+    truth: Truth, quantiles: np.ndarray, levels: np.ndarray, asked: np.ndarray, mean: np.ndarray | None = None
+) -> pd.DataFrame:
     """`segment`, `metric` and `value`. The losses cover the `asked` levels; `levels` also holds the median."""
     actuals, chosen = truth.actuals, quantiles[..., np.isin(levels, asked)]
     errors = np.abs(quantiles[..., levels.tolist().index(0.5)] - actuals)
-    loss, scored = quantile_loss(chosen, actuals, asked), ~np.isnan(errors)
+    loss, scored, sizes = quantile_loss(chosen, actuals, asked), ~np.isnan(errors), np.abs(actuals)
     averaged = {"SQL": loss / truth.scales[..., None], "MASE": errors / truth.scales[..., None]}
+    excess = (mean_of(quantiles, levels) if mean is None else mean) - actuals
     below = {f"below_{level}": _below(truth, quantiles, levels, index) for index, level in enumerate(levels.tolist())}
     rows = []
-    for segment, members in truth.segments.items():
-        counted = scored & members[..., None]
+    for segment, series, members in truth.members():
+        counted = scored[:, series] & members
         if not counted.any():
             continue
-        figures = {name: _mean_by_window(values, np.ones(1), counted) for name, values in averaged.items()}
-        figures["WQL"] = _mean_by_window(loss, np.abs(actuals), counted)
-        figures |= {name: values[counted].mean() for name, values in below.items()}
+        figures = {name: _mean_by_window(values[:, series], np.ones(1), counted) for name, values in averaged.items()}
+        figures["WQL"] = _mean_by_window(loss[:, series], sizes[:, series], counted)
+        figures["bias"] = _mean_by_window(excess[:, series], sizes[:, series], counted, axes=(0, 1, 3))
+        figures |= {name: values[:, series][counted].mean() for name, values in below.items()}
         figures["forecasts"] = counted.any(axis=-1).sum()
         rows += [(segment, name, float(value)) for name, value in figures.items()]
     return pd.DataFrame(rows, columns=["segment", "metric", "value"])
 
 
-def _mean_by_window(values: np.ndarray, weights: np.ndarray, counted: np.ndarray) -> float:
-    """A ratio of sums within each cutoff and target, then the mean of those."""
+def _mean_by_window(
+    values: np.ndarray, weights: np.ndarray, counted: np.ndarray, axes: tuple[int, ...] = (1, 3)
+) -> float:
+    """A ratio of sums over the `axes`, by default within each cutoff and target, then the mean of those."""
     counted = counted & ~np.isnan(values)
-    totals, sizes = (np.where(counted, part, 0).sum(axis=(1, 3)) for part in (values, weights))
+    totals, sizes = (np.where(counted, part, 0).sum(axis=axes) for part in (values, weights))
     return float(np.mean(totals[sizes > 0] / sizes[sizes > 0])) if sizes.any() else np.nan
 
 

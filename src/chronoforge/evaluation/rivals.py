@@ -31,7 +31,7 @@ class Baselines:
     def forecast(self, window: int, cut: Cut) -> dict[str, Forecast]:
         found = {NAIVE: naive_forecast(cut, self.options)}
         if self.boosting:
-            found[BOOSTED] = _finished(cut, self.boosting.quantiles(window, cut), self.options)
+            found[BOOSTED] = finished(cut, self.boosting.quantiles(window, cut), self.options)
         return found
 
 
@@ -41,10 +41,10 @@ def naive_forecast(cut: Cut, options: Options) -> Forecast:
     for series, target in np.ndindex(naive.shape[:2]):
         if len(history := table.panel.series(series)[target, : origins[series]]):
             naive[series, target] = seasonal_naive(history, seasons[series], options.horizon, levels)
-    return _finished(cut, naive, options)
+    return finished(cut, naive, options)
 
 
-def _finished(cut: Cut, quantiles: np.ndarray, options: Options) -> Forecast:
+def finished(cut: Cut, quantiles: np.ndarray, options: Options) -> Forecast:
     """A baseline gets the same floor and the same way to totals as a model."""
     (table, origins), targets, parts = cut, quantiles.shape[1], []
     levels, seasons = np.array(options.quantiles), seasons_of(table, options)
@@ -58,4 +58,5 @@ def _finished(cut: Cut, quantiles: np.ndarray, options: Options) -> Forecast:
         chunk = Chunk(series, block, history, used, floored, floors[series], np.zeros_like(used))
         parts.append(as_totals(chunk, table.panel.columns, levels, seasons) if options.total else chunk)
     quantiles = np.concatenate([part.quantiles for part in parts])
-    return Forecast(table, origins, levels, mean_of(quantiles, levels), quantiles, options.horizon)
+    means = [mean_of(part.quantiles, levels) if part.summed_means is None else part.summed_means for part in parts]
+    return Forecast(table, origins, levels, np.concatenate(means), quantiles, options.horizon)

@@ -1,6 +1,7 @@
 """Rolling cutoffs. The table is read anew as it stood at each, so nothing later can move a forecast made there."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -42,6 +43,11 @@ class Rolling:
     @classmethod
     def of(cls, data: TableInput, spec: TableSpec, horizon: int, windows: int) -> Self:
         return cls(read_rows(read_cells(data, wanted_columns(spec)), spec), horizon, windows)
+
+    def before_all(self, rows: Rows) -> Rows:
+        """The rows before the first cutoff, which is their today if it is common."""
+        first = self.ends[0, self.whole.numbers]
+        return replace(rows.before(self.ends[0]), as_of=int(first[0]) if (first == first[0]).all() else None)
 
     def cuts(self, rows: Rows | None = None) -> Iterator[Cut]:
         """Earliest first, with what was recorded in each horizon. `rows` may be the same table with other columns."""

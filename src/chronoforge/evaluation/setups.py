@@ -44,6 +44,8 @@ def setups_of(notes: Mapping[str, Notes], given: Mapping[str, Any]) -> tuple[dic
         notice(f"each model runs with its own covariates ({each}). --known and --past give all the same ones.")
     elif used:
         covariates["known"], covariates["past"] = next(iter(used.values()))
+    countries = sorted({spec.holidays for spec, _ in setups.values() if spec.holidays})
+    holidays = {"holidays": countries[0]} if countries else {}
     seasons = {options.season for _, options in setups.values()} - {None}
     season = {"season": seasons.pop()} if len(seasons) == 1 else {}
-    return setups, Setup(*split_options(covariates | season | shared, Notes()))
+    return setups, Setup(*split_options(covariates | season | holidays | shared, Notes()))

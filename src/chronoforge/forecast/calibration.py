@@ -14,6 +14,7 @@ from chronoforge.forecast.quantiles import score_of
 
 WANTED_FORECASTS, MIN_WINDOWS, MAX_WINDOWS = 400, 3, 60
 PRIOR_FORECASTS = 30  # the model's own levels weigh as much as this many earlier forecasts
+WANTED_ERRORS, MAX_ERROR_WINDOWS = 48, 12  # steps of each series that show how it moves with the others
 MIN_HISTORY, MAX_TIERS = 8, 64
 EarlierScores = dict[bytes, tuple[np.ndarray, np.ndarray]]  # by what they were worked out from
 
@@ -67,6 +68,15 @@ class Calibration:
                     measured = np.quantile(pool[~np.isnan(pool)], self.levels, method="weibull")
                     corrected[tiers == tier, target] += (measured - nominal) * forecasts / (forecasts + PRIOR_FORECASTS)
         return corrected
+
+    def past_errors(self, origins: np.ndarray) -> np.ndarray:
+        """Normal scores of the latest actuals, NaN where there is none: (series, target, time)."""
+        windows = int(np.clip(math.ceil(WANTED_ERRORS / self.horizon), MIN_WINDOWS, MAX_ERROR_WINDOWS))
+        errors = np.full((len(origins), self.shape[0], windows, self.shape[1]), np.nan, np.float32)
+        for back in range(windows):
+            earlier = origins - (back + 1) * self.horizon
+            errors[earlier >= MIN_HISTORY, :, back] = self._scores(earlier)[1]
+        return errors.reshape(len(origins), self.shape[0], -1)
 
     def _scores(self, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """When each forecast's horizon was over, and its actuals' scores: (window, target, step)."""

@@ -28,6 +28,7 @@ class Chunk:
     quantiles: np.ndarray  # (window, target, step, level)
     floors: np.ndarray  # (window, target) minus infinity where there is none
     floored: np.ndarray  # (window, target) True where the floor moved P10 by much
+    summed_means: np.ndarray | None = None  # (window, target, 1) if the quantiles are those of totals
 
     @property
     def actuals(self) -> np.ndarray:

@@ -1,36 +1,58 @@
 """From a user's tables to series on a grid, and the step at which each forecast starts."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.future import with_plan
-from chronoforge.data.tables.opening.files import TableInput
-from chronoforge.data.tables.reading import Cut, Snapshot, read_snapshot
+from chronoforge.data.tables.opening.cells import Cells
+from chronoforge.data.tables.opening.files import TableInput, read_cells
+from chronoforge.data.tables.parsing.keys import Keys, read_keys, static_keys
+from chronoforge.data.tables.parsing.rows import Rows, read_rows, wanted_columns
+from chronoforge.data.tables.reading import Cut, Snapshot
 from chronoforge.data.tables.steps.survey import end_of_record
 from chronoforge.errors import InputError, notice
+from chronoforge.forecast.options import Options
 
 OTHER_UNIT = 20  # times its whole history: cents for dollars, or percent for a share
 FAR_OUTSIDE = 3  # times the range of its history
 
 
-def read_history(
-    data: TableInput, spec: TableSpec, horizon: int, future: TableInput | None
-) -> tuple[Cut, pd.DataFrame]:
-    """Also gives the ids of all series that were read."""
+class History(NamedTuple):
+    cut: Cut
+    ids: pd.DataFrame  # of all series that were read
+    sums: Keys | None  # which sum each of those belongs to
+
+
+def read_for_sums(cells: Cells, spec: TableSpec, sum_by: list[str]) -> tuple[Rows, Keys]:
+    """The parts of a sum must start at one time, so the table's end is its today."""
+    rows, cells = read_rows(cells, spec), cells.without_empty_rows(spec.time_names[0])
+    id_names = rows.spec.id or []
+    keys = static_keys(cells, sum_by, id_names, read_keys(cells, id_names, "--id").codes, "--sum-by")
+    return replace(rows, as_of=end_of_record(rows) if rows.as_of is None else rows.as_of), keys
+
+
+def read_history(data: TableInput, spec: TableSpec, options: Options, future: TableInput | None) -> History:
     if future is not None and not spec.known:
         raise InputError("A future table was given, but no column is known. Name its columns with --known.")
-    snapshot = read_snapshot(data, spec)
+    cells, horizon = read_cells(data, list(dict.fromkeys(wanted_columns(spec) + options.sum_by))), options.horizon
+    rows, sums = read_for_sums(cells, spec, options.sum_by) if options.sum_by else (read_rows(cells, spec), None)
+    del cells
+    snapshot = Snapshot(rows)
+    snapshot.check()
     if not spec.known:
-        cut = snapshot.cut()
+        cut = snapshot.cut(horizon if spec.holidays else 0)
     elif future is not None:
         cut = _planned(snapshot, horizon, future)
     else:
         cut = _before_last_rows(snapshot, horizon) if snapshot.rows.as_of is None else _replayed(snapshot, horizon)
-    for column in cut.table.panel.with_role("known"):
+    for column in cut.table.panel.with_role("known")[: len(spec.known)]:
         cut = _checked_against_history(cut, column, horizon)
     _mention_past_starts(cut, snapshot)
-    return cut, snapshot.rows.ids
+    return History(cut, rows.ids, sums)
 
 
 def _planned(snapshot: Snapshot, horizon: int, future: TableInput) -> Cut:

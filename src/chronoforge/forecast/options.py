@@ -22,6 +22,8 @@ class Options(Grouping):
     allow_negative: bool = False
     total: bool = False
     calibrate: bool = False
+    explain: bool = False
+    sum_by: Names = []
     group_rows: Annotated[int, Field(ge=2, le=4096)] = 128
     routing: Names = []
 
@@ -44,6 +46,7 @@ class Keywords(TypedDict, total=False):
     as_of: str | datetime.date | int | None
     resample: str | None
     aggregate: Literal["sum", "mean"] | None
+    holidays: str | None
     date_format: str | None
     decimal: Literal[".", ","] | None
     group_by: Columns
@@ -59,6 +62,8 @@ class Keywords(TypedDict, total=False):
     allow_negative: bool | None
     total: bool | None
     calibrate: bool | None
+    explain: bool | None
+    sum_by: Columns
 
 
 def split_options(given: Mapping[str, Any], notes: Notes) -> tuple[TableSpec, Options]:
@@ -76,6 +81,7 @@ def split_options(given: Mapping[str, Any], notes: Notes) -> tuple[TableSpec, Op
         given = notes.grouping.model_dump() | given
     elif notes.grouping:
         given = {"season": notes.grouping.season} | given
+    columns["holidays"] = columns.get("holidays") or None
     if columns.get("resample") == "":
         columns |= {"resample": None, "aggregate": None}
     spec, options = validated(TableSpec, columns, "options"), validated(Options, given, "options")
@@ -97,7 +103,7 @@ def _defaults(remembered: TableSpec, given: Mapping[str, Any]) -> dict[str, Any]
     return {
         "id": None if remembered.id in ([], ["id"]) else remembered.id,
         "time": remembered.time,
-        **remembered.model_dump(include={"absent", "repeats", "resample", "aggregate"}),
+        **remembered.model_dump(include={"absent", "repeats", "resample", "aggregate", "holidays"}),
         "targets": free(remembered.targets) or None,
         "known": known,
         "past": past,

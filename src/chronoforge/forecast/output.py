@@ -2,7 +2,7 @@
 
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -30,6 +30,7 @@ class Forecast:
     mean: np.ndarray  # (series, target, step)
     quantiles: np.ndarray  # (series, target, step, level)
     horizon: int  # there is one step if this is its total
+    effects: dict[str, np.ndarray] = field(default_factory=dict)  # the parts of `mean`, by column name
 
     def frame(self, **more: Any) -> pd.DataFrame:
         spec, timeline = self.table.spec, self.table.timeline
@@ -38,16 +39,19 @@ class Forecast:
         columns[spec.time_names[0]] = timeline.clock.stamps(timeline.ticks(series, self.origins[series] + step))
         added = {"target_name": pd.Index(spec.target_names).take(target), **more, "mean": self.mean.ravel()}
         added |= {str(level): self.quantiles[..., index].ravel() for index, level in enumerate(self.levels.tolist())}
+        added |= {name: values.ravel() for name, values in self.effects.items()}
         if clashing := [name for name in added if name in columns]:
             raise InputError(f"Column {clashing[0]!r} has the name of a forecast column. Rename it.")
         frame, forecast = pd.DataFrame(columns | added), self.origins[series] > 0
         return frame if forecast.all() else frame[forecast].reset_index(drop=True)
 
     def plot(self, path: Path) -> None:
-        from chronoforge.plots import fan_figure, save_figure
+        from chronoforge.plots import effects_figure, fan_figure, save_figure
 
         drawn = np.argwhere(~np.isnan(self.mean[..., 0]))[:PLOTTED]
-        save_figure(fan_figure([self.fan(series, target) for series, target in drawn]), path)
+        fans = [self.fan(series, target) for series, target in drawn]
+        effects = [{name: values[*place] for name, values in self.effects.items()} for place in drawn]
+        save_figure(effects_figure(fans, effects) if self.effects else fan_figure(fans), path)
 
     def fan(self, series: int, target: int) -> "Fan":
         from chronoforge.plots import Fan

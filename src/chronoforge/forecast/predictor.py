@@ -5,10 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from chronoforge.data.grouping import grouped
+from chronoforge.data.panel import Panel
+from chronoforge.data.tables.reading import Cut
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError
 from chronoforge.forecast.calibration import Calibration, EarlierScores
 from chronoforge.forecast.engine import Chunk, forecast_chunks
+from chronoforge.forecast.explaining import explained
 from chronoforge.forecast.notices import Notices
 from chronoforge.forecast.options import Options
 from chronoforge.forecast.output import Forecast
@@ -35,30 +38,46 @@ class Predictor:
             raise InputError(
                 f"A forecast may hold {MAX_FORECAST_VALUES:,} numbers. Split the table or shorten --horizon."
             )
-        mean, quantiles = np.full(shape, np.nan), np.full((*shape, len(wanted)), np.nan)
         scores = self.calibration.corrected_scores(origins) if self.options.calibrate else None
-        for chunk in self._run(origins):
-            found = chunk.quantiles
-            if scores is not None:
-                found = at_scores(found, self.levels, scores[chunk.series, :, None])
-                found = np.maximum(found, chunk.floors[..., None, None])
-            mean[chunk.series] = mean_of(found, self.levels)
-            quantiles[chunk.series] = at_levels(found, self.levels, wanted)
-            if notices:
-                notices.review(self.table, origins, chunk)
-        return Forecast(self.table, origins, wanted, mean, quantiles, self.options.horizon)
 
-    def _run(self, origins: np.ndarray) -> Iterator[Chunk]:
-        options, panel = self.options, self.table.panel
+        def run(panel: Panel, origins: np.ndarray, notices: Notices | None = None) -> tuple[np.ndarray, np.ndarray]:
+            mean, quantiles = np.full(shape, np.nan), np.full((*shape, len(wanted)), np.nan)
+            for chunk in self._run(origins, panel):
+                found, means = chunk.quantiles, chunk.summed_means
+                if scores is not None:
+                    found, means = at_scores(found, self.levels, scores[chunk.series, :, None]), None
+                    found = np.maximum(found, chunk.floors[..., None, None])
+                mean[chunk.series] = mean_of(found, self.levels) if means is None else means
+                quantiles[chunk.series] = at_levels(found, self.levels, wanted)
+                if notices:
+                    notices.review(self.table, origins, chunk)
+            return mean, quantiles
+
+        options, (mean, quantiles) = self.options, run(self.table.panel, origins, notices)
+        effects = {}
+        if options.explain:
+            in_groups = options.together or options.similar > 0
+            effects = explained(self.table, origins, options.horizon, mean, lambda *cut: run(*cut)[0], in_groups)
+        return Forecast(self.table, origins, wanted, mean, quantiles, options.horizon, effects)
+
+    def _run(self, origins: np.ndarray, panel: Panel | None = None) -> Iterator[Chunk]:
+        options, panel = self.options, panel or self.table.panel
         members = grouped(panel, origins, options, options.horizon, self.seasons, options.group_rows)
         chunks = forecast_chunks(self.network, panel, members, options.horizon, options.context, options.allow_negative)
-        with (
-            keeping_freed_memory(),
-            Bar(total=len(origins), unit="series") as progress,
-        ):
+        with keeping_freed_memory(), Bar(total=len(origins), unit="series") as progress:
             for chunk in chunks:
                 yield as_totals(chunk, panel.columns, self.levels, self.seasons) if options.total else chunk
                 progress.update(len(chunk.series))
+
+
+def by_step(
+    network: Network, cut: Cut, options: Options, notices: Notices | None, earlier: EarlierScores | None = None
+) -> tuple[Forecast, np.ndarray]:
+    """What sample paths are drawn from: all of the model's quantiles for each step, and its past errors."""
+    predictor = Predictor(
+        network, cut.table, options.but(total=False, quantiles=network.architecture.quantiles), earlier
+    )
+    return predictor.forecast(cut.origins, notices), predictor.calibration.past_errors(cut.origins)
 
 
 def seasons_of(table: Table, options: Options) -> np.ndarray:

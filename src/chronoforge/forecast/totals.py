@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from chronoforge.data.panel import Column
 from chronoforge.data.windows import with_encoded_categories
 from chronoforge.forecast.engine import Chunk
-from chronoforge.forecast.quantiles import at_scores
+from chronoforge.forecast.quantiles import at_scores, mean_of
 
 PATHS = 400
 SMOOTHING_RATES = (0.02, 0.1, 0.3, 0.9)
@@ -22,18 +22,30 @@ _SCORES = np.linspace(-4, 4, 161)
 def as_totals(chunk: Chunk, columns: Sequence[Column], levels: np.ndarray, seasons: np.ndarray) -> Chunk:
     """The chunk with one step, which is the sum of its steps."""
     windows, targets, horizon, _ = chunk.quantiles.shape
-    past = with_encoded_categories(chunk.block, columns, chunk.history)[..., : chunk.history]
-    known = chunk.used & [column.role == "known" for column in columns]
-    present = chunk.used[:, :targets]
-    correlations = [
-        error_correlation(past[window, target], past[window, known[window]], seasons[chunk.series[window]], horizon)
-        for window, target in np.argwhere(present)
-    ]
+    present, past = chunk.used[:, :targets], chunk.block[..., : chunk.history]
+    correlations = step_correlations(past, columns, seasons[chunk.series], horizon)[present]
     totals = np.full((windows, targets, 1, len(levels)), np.nan)
-    totals[present, 0] = total_quantiles(
-        chunk.quantiles[present], levels, np.array(correlations), chunk.floors[present]
-    )
-    return replace(chunk, quantiles=totals)
+    totals[present, 0] = total_quantiles(chunk.quantiles[present], levels, correlations, chunk.floors[present])
+    return replace(chunk, quantiles=totals, summed_means=mean_of(chunk.quantiles, levels).sum(axis=2, keepdims=True))
+
+
+def step_correlations(past: np.ndarray, columns: Sequence[Column], seasons: np.ndarray, horizon: int) -> np.ndarray:
+    """(window, column, step) -> (window, target): how alike the errors of any two steps are."""
+    past = with_encoded_categories(past, columns, past.shape[2])
+    varied = np.fmax.reduce(past, axis=2) > np.fmin.reduce(past, axis=2)
+    known = varied & [column.role == "known" for column in columns]
+    found = np.empty((len(past), sum(column.role == "target" for column in columns)))
+    for window, target in np.ndindex(found.shape):
+        found[window, target] = error_correlation(
+            past[window, target], past[window, known[window]], seasons[window], horizon
+        )
+    return found
+
+
+def values_at(quantiles: np.ndarray, levels: np.ndarray, scores: np.ndarray, floors: np.ndarray) -> np.ndarray:
+    """(..., step, level) -> (..., step, path), at each path's normal `scores`."""
+    nearest = np.rint((scores - _SCORES[0]) / (_SCORES[1] - _SCORES[0])).clip(0, len(_SCORES) - 1).astype(np.intp)
+    return np.take_along_axis(np.maximum(at_scores(quantiles, levels, _SCORES), floors[..., None, None]), nearest, -1)
 
 
 def total_quantiles(
@@ -48,9 +60,8 @@ def total_quantiles(
         part = slice(start, start + batch)
         rho = correlation[part, None, None]
         scores = np.sqrt(rho + (1 - rho) / horizon) * common + np.sqrt(1 - rho) * own
-        nearest = np.rint((scores - _SCORES[0]) / (_SCORES[1] - _SCORES[0])).clip(0, len(_SCORES) - 1).astype(np.intp)
-        values = np.maximum(at_scores(quantiles[part], levels, _SCORES), floors[part, None, None])
-        totals[part] = np.quantile(np.take_along_axis(values, nearest, 2).sum(axis=1), levels, axis=1, method="hazen").T
+        sums = values_at(quantiles[part], levels, scores, floors[part]).sum(axis=1)
+        totals[part] = np.quantile(sums, levels, axis=1, method="hazen").T
     return totals
 
 

@@ -16,7 +16,9 @@ from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, listing, notice
 
 
-def with_plan(table: Table, origins: np.ndarray, future: TableInput, like: Times) -> tuple[Table, np.ndarray, str]:
+def with_plan(
+    table: Table, origins: np.ndarray, future: TableInput | Cells, like: Times
+) -> tuple[Table, np.ndarray, str]:
     """Fill the steps from each origin on. Also gives how many were found for each series, and the plan's name."""
     spec, panel = table.spec, table.panel
     cells = read_cells(future, [*table.ids.columns, *spec.time_names, *spec.known], "the future table")
@@ -26,7 +28,7 @@ def with_plan(table: Table, origins: np.ndarray, future: TableInput, like: Times
     times = read_times(cells, spec, like)
     ticks = _ticks(times, table, cells.origin)[times.codes]
 
-    rows, series = _match_series(cells, table, ticks, origins)
+    rows, series = _match_series(cells, table, ticks, origins, not isinstance(future, Cells))
     steps, on_grid = table.timeline.steps(series, ticks[rows])
     wanted = on_grid & (steps >= origins[series]) & (steps < panel.lengths[series])
     rows, series, steps = rows[wanted], series[wanted], steps[wanted]
@@ -55,7 +57,9 @@ def _future_values(cells: Cells, column: Column, table: Table, categories: dict[
     return np.array([codes.setdefault(plain(label), len(codes)) for label in labels], float)[numbers.astype(np.int64)]
 
 
-def _match_series(cells: Cells, table: Table, ticks: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _match_series(
+    cells: Cells, table: Table, ticks: np.ndarray, origins: np.ndarray, mention: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Pairs of a row and a series that it holds for. Where an id column is left out, it holds for all of its values."""
     names = [name for name in table.ids.columns if name in cells]
     keys, ours = read_keys(cells, names, "that it has the id columns of the history"), np.zeros(len(origins), np.int64)
@@ -67,7 +71,7 @@ def _match_series(cells: Cells, table: Table, ticks: np.ndarray, origins: np.nda
             pd.MultiIndex.from_frame(ids[names].convert_dtypes().astype(str)) for ids in (keys.values, table.ids)
         )
         ours = planned.get_indexer(series)
-        if (ours >= 0).any() and len(new := np.setdiff1d(np.arange(len(planned)), ours)):
+        if mention and (ours >= 0).any() and len(new := np.setdiff1d(np.arange(len(planned)), ours)):
             notice(f"{names_of(keys.values, new)} of {cells.origin} has no history, and so gets no forecast.")
 
     # A plan that covers years is shared out only where it meets a horizon.

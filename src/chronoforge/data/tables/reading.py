@@ -6,6 +6,7 @@ import numpy as np
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.absent import refuse_unexplained_gaps
+from chronoforge.data.tables.holidays import with_holidays
 from chronoforge.data.tables.opening.cells import Cells
 from chronoforge.data.tables.opening.files import TableInput, read_cells
 from chronoforge.data.tables.parsing.keys import names_of
@@ -73,11 +74,11 @@ class Snapshot:
         table = table or self.laid_out(horizon)
         if self.periods:
             table = self.periods.aggregate(table, self.origins + horizon, self.survey.lengths)
-        return Cut(table, self.origins)
+        return Cut(with_holidays(table) if table.spec.holidays else table, self.origins)
 
 
 def read_snapshot(data: TableInput | Cells, spec: TableSpec) -> Snapshot:
-    snapshot = Snapshot(read_rows(data if isinstance(data, Cells) else read_cells(data, wanted_columns(spec)), spec))
+    snapshot = Snapshot(read_rows(read_cells(data, wanted_columns(spec)), spec))
     snapshot.check()
     return snapshot
 

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.panel import Column, Panel, Runs
+from chronoforge.data.panel import Column, Panel, Role, Runs
 from chronoforge.data.tables.absent import Filler
 from chronoforge.data.tables.parsing.keys import name_of, names_of
+from chronoforge.data.tables.parsing.numbers import labelled
 from chronoforge.data.tables.parsing.rows import Rows
 from chronoforge.data.tables.steps.survey import Survey
 from chronoforge.data.tables.steps.timeline import Timeline
@@ -36,15 +37,27 @@ class Table:
     def show(self, series: int, step: int) -> str:
         return self.timeline.clock.show(self.timeline.ticks(np.array([series]), np.array([step]))[0])
 
+    def frame(self, start: np.ndarray, stop: np.ndarray, *roles: Role) -> pd.DataFrame:
+        """Some steps of each series as a long table, with the columns that have these roles."""
+        series, steps = Runs((stop - start).clip(0)).rows()
+        steps += start[series]
+        columns = {name: labels.array.take(series) for name, labels in self.ids.items()}
+        columns[self.spec.time_names[0]] = self.timeline.clock.stamps(self.timeline.ticks(series, steps))
+        for index in self.panel.with_role(*roles):
+            name = self.panel.columns[index].name
+            columns[name] = labelled(
+                self.panel.values[self.panel.address(series, index, steps)], self.categories.get(name)
+            )
+        return pd.DataFrame(columns)
+
     def around(self, origins: np.ndarray, history: int, horizon: int) -> Self:
-        """Only the targets near each origin, which becomes step `history`."""
-        targets = self.panel.with_role("target")
+        """Only the steps near each origin, which becomes step `history`."""
         timeline = replace(self.timeline, first=self.timeline.first + origins - history)
-        block = self.panel.cut(timeline.series, origins, history, horizon, targets)
-        lengths, columns = np.full(len(origins), history + horizon), self.panel.columns[: len(targets)]
-        return replace(
-            self, timeline=timeline, panel=Panel(columns, block.ravel(), lengths, timeline.first, self.panel.clusters)
+        values = self.panel.cut(timeline.series, origins, history, horizon).ravel()
+        panel = replace(
+            self.panel, values=values, lengths=np.full(len(origins), history + horizon), starts=timeline.first
         )
+        return replace(self, timeline=timeline, panel=panel)
 
 
 def lay_out(history: Rows, survey: Survey, ahead: np.ndarray, later: Rows | None = None, until: int = 0) -> Table:

@@ -20,7 +20,9 @@ from chronoforge.errors import InputError
 TableInput: TypeAlias = str | Path | pd.DataFrame
 
 
-def read_cells(data: TableInput, wanted: Sequence[str], name: str = "the table") -> Cells:
+def read_cells(data: TableInput | Cells, wanted: Sequence[str], name: str = "the table") -> Cells:
+    if isinstance(data, Cells):
+        return data
     if isinstance(data, pd.DataFrame):
         return _from_frame(data, wanted, name)
     if not isinstance(data, str | Path):

@@ -52,6 +52,17 @@ def read_keys(cells: Cells, names: Sequence[str], option: str) -> Keys:
     return Keys(codes, pd.DataFrame(values, index=pd.RangeIndex(count)))
 
 
+def static_keys(cells: Cells, names: Sequence[str], id_names: Sequence[str], series: np.ndarray, option: str) -> Keys:
+    """Each series' values in columns that never change within one. `series` is each row's."""
+    keys = read_keys(cells, names, option)
+    alike = keys.alike(exact=id_names)
+    by_row, codes = alike[keys.codes], np.zeros(series.max() + 1, np.int64)
+    codes[series] = by_row
+    if (codes[series] != by_row).any():
+        raise InputError(f"{cells.origin}: {listing(names)} changes within a series. Check {option}.")
+    return Keys(codes, keys.values.iloc[np.unique(alike, return_index=True)[1]].reset_index(drop=True))
+
+
 def mention_lookalikes(ids: Keys, origin: str) -> None:
     numbers = ids.alike()
     series = np.flatnonzero(np.bincount(numbers)[numbers] > 1)

@@ -41,6 +41,11 @@ def as_categories(column: pa.ChunkedArray) -> Values:
     return Values(renumbered[codes].astype(np.float64), list(spellings))
 
 
+def labelled(numbers: np.ndarray, categories: list[str] | None) -> np.ndarray | pd.Categorical:
+    """Values as a user would write them."""
+    return pd.Categorical.from_codes(np.nan_to_num(numbers, nan=-1).astype(int), categories) if categories else numbers
+
+
 def read_values(cells: Cells, name: str, spec: TableSpec, remedy: str, categorical: bool = False) -> Values:
     column = cells.require(name, remedy)
     if categorical or name in spec.categorical:

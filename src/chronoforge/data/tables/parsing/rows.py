@@ -12,8 +12,8 @@ from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Column, Role, Runs, roles_of
 from chronoforge.data.tables.opening.cells import Cells
 from chronoforge.data.tables.parsing.dates import Times, end_of, read_times
-from chronoforge.data.tables.parsing.keys import Keys, mention_lookalikes, name_of, read_keys
-from chronoforge.data.tables.parsing.numbers import read_values
+from chronoforge.data.tables.parsing.keys import Keys, mention_lookalikes, name_of, read_keys, static_keys
+from chronoforge.data.tables.parsing.numbers import labelled, read_values
 from chronoforge.data.tables.parsing.repeats import (
     added_up,
     first_conflict,
@@ -23,7 +23,7 @@ from chronoforge.data.tables.parsing.repeats import (
 )
 from chronoforge.data.tables.steps.grid import DAY, FIXED, HOUR, WEEK, parse_frequency
 from chronoforge.data.tables.steps.timeline import Clock
-from chronoforge.errors import InputError, listing, notice
+from chronoforge.errors import InputError, notice
 
 _OPTIONS: dict[Role, str] = {"target": "--target (a source's `targets`)", "known": "--known", "past": "--past"}
 
@@ -67,6 +67,15 @@ class Rows:
     def before(self, ends: np.ndarray | int) -> Self:
         """Only the rows before each series' end, and only the series that have one."""
         return self.only(self.ticks < (ends if np.isscalar(ends) else self.runs.spread(np.asarray(ends))))
+
+    def frame(self) -> pd.DataFrame:
+        """A clean table of these rows. Its time is one column, and its families are numbers."""
+        columns = dict.fromkeys(self.spec.group_by, self.families[self.series])
+        columns |= {str(name): labels.array.take(self.series) for name, labels in self.ids.items()}
+        columns[self.spec.time_names[0]] = self.clock.stamps(self.ticks)
+        for column, values in zip(self.columns, self.values, strict=True):
+            columns[column.name] = labelled(values, self.categories.get(column.name))
+        return pd.DataFrame(columns)
 
     def only(self, kept: np.ndarray) -> Self:
         if kept.all():
@@ -121,6 +130,10 @@ def read_rows(cells: Cells, spec: TableSpec) -> Rows:
             order = np.delete(order, repeats)
         values = [values.pop(0)[order] for _ in columns]
 
+    families = np.zeros(len(ids.values), np.int64)
+    if spec.group_by:
+        option = "--group-by (a source's `group_by`)"
+        families = static_keys(cells, spec.group_by, spec.id or [], ids.codes, option).codes
     runs = Runs(np.bincount(ids.codes[order] if repeats.size else ids.codes))
     return Rows(
         origin=cells.origin,
@@ -131,7 +144,7 @@ def read_rows(cells: Cells, spec: TableSpec) -> Rows:
         times=replace(times, codes=np.zeros(0, np.int64)),
         ids=ids.values,
         numbers=np.arange(len(ids.values)),
-        families=_families(cells, spec, order, runs),
+        families=families,
         runs=runs,
         ticks=ticks[times.codes[order]],
         values=values,
@@ -198,14 +211,3 @@ def _check_copies(
                 "(a source's `repeats`)."
             )
         notice(f"{origin} repeats {repeats.size:,} row(s) exactly; each counts once. --repeats sum adds them up.")
-
-
-def _families(cells: Cells, spec: TableSpec, order: np.ndarray, runs: Runs) -> np.ndarray:
-    """Each series' `group_by` values, as one number."""
-    if not spec.group_by:
-        return np.zeros(len(runs.counts), np.int64)
-    keys = read_keys(cells, spec.group_by, "--group-by (a source's `group_by`)")
-    codes = keys.alike(exact=spec.id or [])[keys.codes[order]]
-    if runs.gaps(codes).any():
-        raise InputError(f"{cells.origin}: {listing(spec.group_by)} changes within a series, so it cannot group them.")
-    return codes[runs.first]

@@ -33,6 +33,8 @@ class Zero(DeepSpeedStrategy):
         super().__init__(config=config, precision_plugin=_Precision("32-true"), logging_level=logging.ERROR)
 
     def init_deepspeed(self) -> None:
+        # DeepSpeed would clone the job's process group, and a clone has torch's timeout instead of the job's.
+        deepspeed.utils.groups._WORLD_GROUP = torch.distributed.group.WORLD
         super().init_deepspeed()
         module: Any = self.lightning_module
         if self.config and self.config["zero_optimization"]["stage"] == 3:

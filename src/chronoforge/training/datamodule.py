@@ -1,6 +1,5 @@
 """The LightningDataModule: each rank's share of every step's global batch, and of the held-out windows."""
 
-import signal
 import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -9,7 +8,6 @@ from typing import Any
 
 import lightning
 import torch
-from torch.utils.data import DataLoader
 
 from chronoforge.config.loading import as_config
 from chronoforge.config.schema import Config
@@ -18,11 +16,11 @@ from chronoforge.data.corpus.store import Store
 from chronoforge.data.opening import open_sampler
 from chronoforge.data.sampler import Sampler
 from chronoforge.errors import InputError
-from chronoforge.signals import STOP_SIGNALS
 from chronoforge.training.cluster.world import World
 from chronoforge.training.learning.schedule import RunLength
 from chronoforge.training.learning.settings import settled, starting_architecture
 from chronoforge.training.learning.shares import MicroBatch, Shares
+from chronoforge.training.learning.workers import loaded
 
 
 class Chronos2DataModule(lightning.LightningDataModule):
@@ -81,17 +79,9 @@ class TrainingBatches:
     def __iter__(self) -> Iterator[MicroBatch]:
         data = self.data
         steps = range(data.trainer.global_step if data.trainer else 0, data.length.planned)
-        loader = DataLoader(
-            data.shares,
-            batch_size=None,
-            sampler=zip(steps, repeat(self.passes)),
-            num_workers=int(data.sampler.config.train.workers),
-            pin_memory=data.world.device.type == "cuda",
-            worker_init_fn=_ignore_stop_signals,
-            collate_fn=list,
-        )
+        workers, pinned = int(data.sampler.config.train.workers), data.world.device.type == "cuda"
         asked = time.perf_counter()
-        for share in loader:
+        for share in loaded(data.shares, zip(steps, repeat(self.passes)), workers, pinned):
             data.waited += time.perf_counter() - asked
             yield from share
             asked = time.perf_counter()
@@ -114,9 +104,3 @@ class HeldOutBatches:
 
     def __iter__(self) -> Iterator[MicroBatch]:
         return iter(self.batches)
-
-
-def _ignore_stop_signals(worker: int) -> None:
-    """Slurm signals every process of a job, and the rank needs its workers until the step ends."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)

@@ -1,9 +1,15 @@
 import os
+import subprocess
+import sys
 
 # Before torch loads: test workers share the cores, and one thread makes results repeat bit for bit.
 os.environ.update(OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo", WANDB_ERROR_REPORTING="false")
-for name in ("WANDB_API_KEY", "WANDB_MODE"):
-    os.environ.pop(name, None)
+# Tests compare with a CPU, and start more ranks than a host may have GPUs. Those that want GPUs ask for `gpus`.
+os.environ.setdefault("HIDDEN_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
+os.environ.update(CUDA_VISIBLE_DEVICES="", DS_ACCELERATOR="cpu")
+for name in list(os.environ):  # nor are they part of the Slurm job that may be running them
+    if name in ("WANDB_API_KEY", "WANDB_MODE") or name.startswith("SLURM_"):
+        del os.environ[name]
 
 import pytest
 from helpers import TOY, random_network
@@ -27,6 +33,18 @@ def private_folders(tmp_path_factory):
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("WANDB_SERVICE", raising=False)  # or subprocesses would share an earlier test's service
+
+
+@pytest.fixture(scope="session")
+def gpus():
+    """How many GPUs the host has, and the environment of a process that sees them."""
+    environment = {name: x for name, x in os.environ.items() if name not in ("CUDA_VISIBLE_DEVICES", "DS_ACCELERATOR")}
+    if os.environ["HIDDEN_GPUS"] != "all":
+        environment["CUDA_VISIBLE_DEVICES"] = os.environ["HIDDEN_GPUS"]
+    counting = [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]
+    if not (count := int(subprocess.check_output(counting, env=environment))):
+        pytest.skip("there is no GPU")
+    return count, environment
 
 
 @pytest.fixture(scope="session")

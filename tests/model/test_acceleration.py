@@ -9,9 +9,9 @@ import pytest
 import torch
 import torch.nn.attention.varlen
 from helpers import ROOT, TOY, random_network, write_config
-from torch.utils._python_dispatch import TorchDispatchMode
+from probes import HostReads, NoReadBack, named
 
-from chronoforge import Chronos2Module, train
+from chronoforge import train
 from chronoforge.batch import Windows, pack
 from chronoforge.model.acceleration import verified
 from chronoforge.model.block import Execution
@@ -52,8 +52,9 @@ def test_compiled_stages_have_no_graph_break_and_new_shapes_compile_nothing():
     assert len(graphs) == warm <= 12
 
 
-def set_by_set(q, k, v, query_starts, key_starts, most_queries, most_keys):
+def set_by_set(q, k, v, query_starts, key_starts, most_queries, most_keys, window_size=(2**31, 2**31)):
     """What torch documents of `varlen_attn`."""
+    assert min(window_size) >= most_keys
     assert query_starts.dtype == key_starts.dtype == torch.int32
     assert (most_queries, most_keys) == (query_starts.diff().max(), key_starts.diff().max())
     mixed = []
@@ -63,8 +64,8 @@ def set_by_set(q, k, v, query_starts, key_starts, most_queries, most_keys):
     return torch.cat(mixed)
 
 
-def wrong_gradient(q, *rest):
-    return set_by_set(2 * q - q.detach(), *rest)
+def wrong_gradient(q, *rest, **options):
+    return set_by_set(2 * q - q.detach(), *rest, **options)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -76,37 +77,31 @@ def test_a_kernel_is_trusted_only_if_it_matches_the_plain_path(monkeypatch, capl
     assert fault in caplog.text if fault else not caplog.text
 
 
-class HostReads(TorchDispatchMode):
-    """Operations that make the host wait for a device, and the count of all."""
+@pytest.mark.parametrize(
+    "read",
+    [
+        "x.sum().item()",
+        "bool(x[0])",
+        "x.tolist()",
+        "x.cpu()",
+        "x.to('cpu')",
+        "np.asarray(x)",
+        "x[x > 0]",
+        "x.nonzero()",
+    ],
+)
+def test_the_detector_sees_each_kind_of_read_back(read):
+    x = torch.ones(3)
+    with HostReads() as reads:
+        x.to(CPU).masked_fill(x > 0, 0)
+        assert not reads.found
+        eval(read)
+    assert reads.found
 
-    WAITING = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "equal", "lift_fresh", "repeat_interleave")
 
-    def __init__(self):
-        super().__init__()
-        self.found, self.seen = set(), set()
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.seen.add(function.__name__.split(".")[0])
-        self.found |= {name for name in self.WAITING if name in function.__name__}
-        return function(*args, **kwargs or {})
-
-
-def test_nothing_is_read_back_between_logging_steps(monkeypatch):
-    """From the start of step 2 to that of step 5, with all that the loop and the callbacks do in between."""
-    reads, step = HostReads(), Chronos2Module.training_step
-
-    def watched(self, micro, index):
-        if index == 1:
-            reads.__enter__()
-        if index == 4:
-            reads.__exit__(None, None, None)
-        return step(self, micro, index)
-
-    monkeypatch.setattr(Chronos2Module, "training_step", watched)
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda x, read=torch.Tensor.tolist: [x.sum().item(), read(x)][1])
-    train(write_config(train={"steps": 5, "workers": 1}))  # a worker builds the batches, on the host
-    assert {"_fused_adamw_", "threshold_backward", "baddbmm"} <= reads.seen
-    assert not reads.found
+def test_nothing_is_read_back_between_logging_steps():
+    # A worker builds the batches, on the host.
+    train(write_config(train={"steps": 5, "workers": 1, "callbacks": [named(NoReadBack)]}))
 
 
 def test_lone_tokens_train_alike_through_one_product_and_through_two():

@@ -45,7 +45,6 @@ def test_model_init_brings_the_fine_tuning_defaults():
         ("data.sources.0.knwon=[a]", r"Did you mean 'data\.sources\.known'"),
         ("train.steps=0", "train.steps=0"),
         ("train.lr=fast", "train.lr='fast'"),
-        ("train.strategy=zero2", "train.optimizer=adamw"),
         ("train.lora={rank: 4}", "model.init"),
         ("data.sources.7.weight=1", "no such section"),
         ("data.sources=[{path: a.csv, known: [target]}]", "two roles"),

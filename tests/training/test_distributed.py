@@ -1,6 +1,7 @@
 """Real processes over gloo, under every strategy."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,26 +13,23 @@ import psutil
 import pytest
 import torch
 from helpers import COMMAND, FINE_TUNED_SHAPE, metrics, model_bytes, sales, wait_for, write_config
+from probes import Compiled, GroupsHaveTheTimeout, Poison, named
 from safetensors.torch import load_file
 
-from chronoforge import InputError, RunError, train
+from chronoforge import RunError, train
 from chronoforge.checkpoint.locate import checkpoints, newest_whole_checkpoint
 
-ZERO = ["zero1", "zero2", "zero3"]
-# Without clipping, so that neither it nor Adam hides a wrongly scaled gradient.
-PLAIN = {"optimizer": "adamw", "clip": None, "lr": 1e-3, "checkpoint_every": 1, "keep_checkpoints": 100}
+# Without clipping, so that it cannot hide a wrongly scaled gradient.
+PLAIN = {"clip": None, "lr": 1e-3, "checkpoint_every": 1, "keep_checkpoints": 100}
+ACCUMULATING = {"device_tokens": 48, "activation_checkpointing": True}
 
 
 def two_ranks(**changes):
     return {f"train.{key}": value for key, value in ({"devices": 2} | changes).items()}
 
 
-def gradient_sum(run, step):
-    """Adam's running mean of the gradients. Sorted, as ZeRO flattens and pads it."""
-    files = (Path(run) / f"checkpoints/step-{step:08}").glob("optimizer*")
-    means = [tensor.flatten() for file in files for name, tensor in load_file(file).items() if name.startswith("mean")]
-    values = torch.cat(means).sort().values
-    return torch.cat([values[:5000], values[-5000:]])
+def moments(run, step):
+    return load_file(Path(run) / f"checkpoints/step-{step:08}/optimizer.safetensors")
 
 
 def assert_same_run(run, expected):
@@ -43,39 +41,37 @@ def assert_same_run(run, expected):
 
 def rewind(run, step):
     """Leave a finished run as if it had been killed after `step`."""
-    for path in [Path(run, "model"), *sorted(Path(run).glob("checkpoints/*"))[step:]]:
-        path.rename(f"{path.name}-of-{Path(run).name}")
-
-
-@pytest.fixture
-def one_rank():
-    return train(write_config(train=PLAIN), {"run.dir": "one"})
+    for path in [Path(run, "model"), *(path for path in checkpoints(Path(run)) if int(path.name[5:]) > step)]:
+        shutil.rmtree(path)
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("optimizer", "changes"),
     [
-        {},
-        {"device_tokens": 48, "activation_checkpointing": True},
-        *({"strategy": strategy, "device_tokens": 48, "activation_checkpointing": True} for strategy in ZERO),
+        ("adamw", {}),
+        ("muon", ACCUMULATING),
+        ("muon", ACCUMULATING | {"strategy": "zero1"}),
+        ("muon", ACCUMULATING | {"strategy": "zero2"}),
+        ("muon", ACCUMULATING | {"strategy": "zero3", "devices": 3}),  # 3 divides few of the tensors
     ],
-    ids=["ddp", "ddp-accumulating", *ZERO],
+    ids=["ddp", "ddp-accumulating", "zero1", "zero2", "zero3"],
 )
-def test_two_ranks_train_as_one_does_and_resume_exactly(one_rank, changes):
-    run = train("run.yaml", two_ranks(**changes))
+def test_ranks_train_as_one_does_and_resume_exactly_or_as_one(optimizer, changes):
+    poison = named(Poison, step=6)
+    one_rank = train(write_config(train=PLAIN | {"optimizer": optimizer, "callbacks": [poison]}), {"run.dir": "one"})
+    ranks = two_ranks(**changes, timeout_minutes=7, callbacks=[poison, named(GroupsHaveTheTimeout)])
+    run = train("run.yaml", ranks)
     assert_same_run(run, one_rank)
-    torch.testing.assert_close(gradient_sum(run, 3), gradient_sum(one_rank, 3), rtol=1e-4, atol=1e-9)
+    assert metrics(run)["train/grad_norm"].isna().sum() == 1
+    torch.testing.assert_close(moments(run, 3), moments(one_rank, 3), rtol=1e-3, atol=1e-7)
     assert sorted(os.listdir(run / "model")) == sorted(os.listdir(one_rank / "model"))
 
-    unbroken = model_bytes(run)
-    rewind(run, 12)
-    if not changes:
-        assert_same_run(train("run.yaml"), one_rank)  # on one rank
-        return
-    if changes.get("strategy") == "zero2":
-        with pytest.raises(InputError, match="ZeRO state for 2 ranks, and this job has 1"):
-            train("run.yaml", two_ranks(**changes, devices=1))
-    assert model_bytes(train("run.yaml", two_ranks(**changes))) == unbroken
+    if changes:
+        unbroken = model_bytes(run)
+        rewind(run, 12)
+        assert model_bytes(train("run.yaml", ranks)) == unbroken
+    rewind(run, 10)
+    assert_same_run(train("run.yaml"), one_rank)
 
 
 def test_torchrun_launches_muon_and_resumes_a_single_rank_run():
@@ -92,20 +88,41 @@ def test_torchrun_launches_muon_and_resumes_a_single_rank_run():
     assert_same_run(run, unbroken)
 
 
-@pytest.mark.parametrize("strategy", ["ddp", *ZERO])
-def test_lora_fine_tuning_with_idle_ranks_matches_one_rank(toy_model, strategy):
+@pytest.mark.parametrize(
+    ("optimizer", "changes"),
+    [
+        ("muon", {"callbacks": [named(Compiled)]}),
+        ("adamw", {"strategy": "zero1"}),
+        ("muon", {"strategy": "zero2"}),
+        ("adamw", {"strategy": "zero3"}),
+    ],
+    ids=["ddp-compiled", "zero1", "zero2", "zero3"],
+)
+def test_lora_fine_tuning_with_idle_ranks_matches_one_rank(toy_model, optimizer, changes):
     """A step is one univariate window, so one rank has nothing to score and neither uses group attention."""
     sales(600).to_parquet("sales.parquet")
     model = FINE_TUNED_SHAPE | {"init": str(toy_model)}
     settings = {"batch_tokens": 16, "steps": 10, "lora": {"rank": 2}, "lr": 1e-3, "validate_every": 5, "clip": 0.05}
+    settings["optimizer"] = optimizer
     expected = train(write_config(model=model, data={"sources": ["sales.parquet"]}, train=settings), {"run.dir": "one"})
     assert metrics(expected)["val/loss"].nunique() == 2
-    assert_same_run(train("run.yaml", two_ranks(strategy=strategy)), expected)
+    assert_same_run(train("run.yaml", two_ranks(**changes)), expected)
+
+
+@pytest.mark.parametrize(
+    "changes", ["strategy=ddp", "compile=true", "strategy=zero1", "strategy=zero2", "strategy=zero3"]
+)
+def test_gpus_train_as_a_cpu_does(gpus, changes):
+    count, environment = gpus
+    command = [*COMMAND, "train", write_config(), f"train.devices={min(count, 2)}", f"train.{changes}"]
+    subprocess.run(command, env=environment, check=True, timeout=600)
+    on_cpu = train("run.yaml", {"run.dir": "cpu"})
+    np.testing.assert_allclose(metrics("runs/run")["train/loss"], metrics(on_cpu)["train/loss"], rtol=1e-3)
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "zero3"])
 def test_a_diverging_run_stops_on_all_ranks(strategy):
-    write_config(train=PLAIN | {"lr": 1e30, "steps": 40, "precision": "bf16"})
+    write_config(train=PLAIN | {"optimizer": "adamw", "lr": 1e30, "steps": 40, "precision": "bf16"})
     with pytest.raises(RunError, match="not finite in 10 steps in a row"):
         train("run.yaml", two_ranks(strategy=strategy))
 

@@ -1,8 +1,9 @@
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from chronoforge.config.schema import TrainConfig
-from chronoforge.training.learning.optimizer import BETAS, MuonAdamW
+from chronoforge.training.learning.optimizer import BETAS, MuonAdamW, orthogonalised, owners_of
 from chronoforge.training.learning.schedule import rate_factor
 
 
@@ -47,3 +48,14 @@ def test_schedule_warms_up_holds_and_decays():
     assert factors[:5] == pytest.approx([0.2, 0.4, 0.6, 0.8, 1])
     assert set(factors[4:51]) == {1}
     assert (factors[75], factors[99]) == pytest.approx((0.5, 0.02))
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 8])
+def test_ranks_get_nearly_equal_work_from_the_small_models_matrices(ranks):
+    shapes = [(512, 512)] * 48 + [(2048, 512), (512, 2048)] * 7
+    owners, work = owners_of(dict(enumerate(shapes)), ranks), [0] * ranks
+    for index, shape in enumerate(shapes):
+        with FlopCounterMode(display=False) as counter:
+            orthogonalised(torch.empty(1, *shape, device="meta"))
+        work[owners[index]] += counter.get_total_flops()
+    assert max(work) < 1.1 * sum(work) / ranks

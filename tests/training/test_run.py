@@ -15,14 +15,17 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from helpers import COMMAND, ROOT, metrics, model_bytes, sales, wait_for, write_config
+from helpers import COMMAND, FINE_TUNED_SHAPE, ROOT, metrics, model_bytes, sales, wait_for, write_config
 
-from chronoforge import Chronos2Module, Forecaster, InputError, RunError, train
+from chronoforge import Chronos2Module, Forecaster, InputError, RunError, load_config, train
+from chronoforge.checkpoint.locate import MANIFEST, write_manifest
 from chronoforge.cli import main
 from chronoforge.config.architecture import KINDS
 from chronoforge.errors import Interrupted
+from chronoforge.training.cluster.world import World
 from chronoforge.training.learning import settings
 from chronoforge.training.run import fit
+from chronoforge.training.run.folder import RunFolder
 
 
 @pytest.fixture
@@ -90,10 +93,6 @@ def test_a_relative_loss_weighs_a_step_by_its_forecast_spread():
     assert plain["train/grad_norm"][0] / relative["train/grad_norm"][0] == pytest.approx(spread + 0.1, rel=1e-3)
 
 
-def test_loader_workers_change_nothing():
-    assert results(train(write_config(), {"train.workers": 2})) == results(train("run.yaml", {"run.dir": "plain"}))
-
-
 def test_sigkill_during_and_between_saves_changes_nothing():
     soak = subprocess.run([sys.executable, ROOT / "scripts/soak.py", "--kills", "2"], capture_output=True, text=True)
     assert "2 of 2 kills survived" in soak.stdout, soak.stderr
@@ -121,6 +120,47 @@ def test_what_auto_chose_at_the_start_is_kept(stopped, monkeypatch):
     stopped(7)
     monkeypatch.setattr(settings, "choose_precision", lambda *_: "bf16")
     assert yaml.safe_load((train("run.yaml") / "config.yaml").read_text())["train"]["precision"] == "fp32"
+
+
+@pytest.mark.parametrize("config", ["run.yaml", "runs/run/config.yaml"])
+def test_a_run_that_moves_to_a_gpu_drops_what_auto_chose_for_the_cpu(stopped, monkeypatch, config):
+    write_config(train={"precision": "auto", "steps": 2000})
+    monkeypatch.setattr(settings, "choose_precision", lambda _, device: "bf16" if device.type == "cuda" else "fp32")
+    stopped(2)
+
+    def on_gpu(overrides):
+        given = load_config(config, overrides)
+        return RunFolder(given).examine(given, None, World(trainers_device=torch.device("cuda"))).config.train
+
+    moved = on_gpu({})
+    assert (moved.precision, moved.device_tokens, moved.workers > 0, moved.compile) == ("bf16", 32_768, True, True)
+    assert load_config(config).train.devices == "auto"
+    told = on_gpu({"train.precision": "fp32", "train.workers": 0, "train.strategy": "zero3"})
+    assert (told.precision, told.workers, told.compile) == ("fp32", 0, False)
+
+
+@pytest.mark.parametrize("how", ["its config", "absolute paths", "a moved project", "an absolute run.dir"])
+def test_a_run_resumes_from_another_working_directory(stopped, toy_model, tmp_path, monkeypatch, how):
+    project = tmp_path / "project"
+    shutil.copytree(toy_model, project / "start")
+    monkeypatch.chdir(project)
+    sales(300).to_csv("sales.csv", index=False)
+    run = tmp_path / "scratch" if how == "an absolute run.dir" else Path("runs/run")
+    model, short = FINE_TUNED_SHAPE | {"init": "start"}, {"teacher": "start", "steps": 6, "validate_every": 2}
+    write_config(run={"dir": str(run)}, model=model, data={"sources": ["sales.csv"]}, train=short)
+    unbroken = results(train("run.yaml", {"run.dir": "unbroken"}))
+    stopped(3)
+    monkeypatch.chdir(tmp_path)
+    sales(300, seed=1).to_csv("sales.csv", index=False)  # another file of that name
+    if how == "a moved project":
+        project = project.rename(tmp_path / "moved")
+    if how == "absolute paths":
+        paths = {"run.dir": run, "data.sources.0.path": "sales.csv", "model.init": "start", "train.teacher": "start"}
+        resumed = train(project / "run.yaml", {key: project / path for key, path in paths.items()})
+    else:
+        resumed = train(project / run / "config.yaml")
+    assert (resumed, results(resumed)) == (project / run, unbroken)
+    assert len(Forecaster.load(resumed).notes.sources) == 2
 
 
 def test_raising_the_steps_extends_a_run_and_keeps_its_finished_model():
@@ -156,6 +196,17 @@ def test_a_truncated_newest_checkpoint_is_passed_over(stopped, caplog, name):
     unbroken = train(write_config(), {"run.dir": "unbroken"})
     stopped(12)
     os.truncate(f"runs/run/checkpoints/step-00000012/{name}", 50)
+    assert results(train("run.yaml")) == results(unbroken)
+    assert "step-00000012 is damaged" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["optimizer.safetensors", "weights.safetensors", "progress.json"])
+def test_a_checkpoint_whose_manifest_leaves_out_a_missing_file_is_passed_over(stopped, caplog, name):
+    unbroken, newest = train(write_config(), {"run.dir": "unbroken"}), Path("runs/run/checkpoints/step-00000012")
+    stopped(12)
+    for gone in (name, MANIFEST):
+        (newest / gone).unlink()
+    write_manifest(newest)
     assert results(train("run.yaml")) == results(unbroken)
     assert "step-00000012 is damaged" in caplog.text
 

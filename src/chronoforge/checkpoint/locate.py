@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -33,13 +34,15 @@ def checkpoints(run: Path) -> list[Path]:
     return sorted(found, key=lambda path: int(path.name[5:]))
 
 
-def newest_whole_checkpoint(run: Path) -> Path | None:
+def newest_whole_checkpoint(run: Path, suffices: Callable[[Path], bool] = Path.is_dir) -> Path | None:
+    """Its files are as its manifest lists them, and it `suffices` for what the caller will do with it."""
     for checkpoint in reversed(checkpoints(run)):
         try:
             expected = json.loads((checkpoint / MANIFEST).read_bytes())
-            if all(checksum(checkpoint / name) == digest for name, digest in expected.items()):
+            intact = all(checksum(checkpoint / name) == expected[name] for name in {CONFIG, WEIGHTS, *expected})
+            if intact and suffices(checkpoint):
                 return checkpoint
-        except (FileNotFoundError, ValueError, RecursionError):
+        except (FileNotFoundError, ValueError, LookupError, TypeError, RecursionError):
             pass
         notice(f"{checkpoint} is damaged and is passed over.")
     return None

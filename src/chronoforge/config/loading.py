@@ -10,9 +10,9 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from chronoforge.config.architecture import Architecture
+from chronoforge.config.record import is_run_config, read_record, settings_from_here
 from chronoforge.config.safe_yaml import MAX_DEPTH, parse_yaml, read_yaml
 from chronoforge.config.schema import Config
-from chronoforge.config.stored import read_settings
 from chronoforge.errors import InputError, suggestion
 
 BUILT_IN = Path(__file__).parents[1] / "configs"
@@ -25,7 +25,12 @@ def load_config(name: str | Path | Config, overrides: Mapping[str, Any] | None =
     if isinstance(name, Config):
         settings, name = name.model_dump(mode="json"), "the config"
     else:
-        settings = _inherited(str(name), ())
+        settings, path = _inherited(str(name), ()), Path(name).expanduser()
+        if is_run_config(path) and "run.dir" not in (overrides or {}):
+            # The run itself goes on, perhaps on other hardware.
+            for key, value in read_record(path.parent).for_machine.items():
+                if flattened(settings).get(key) == value:
+                    _assign(settings, key, "auto")
     for key, value in (overrides or {}).items():
         _assign(settings, key, value)
     defaults: dict[str, Any] = {"run": {"dir": f"runs/{Path(name).stem}"}, "data": {}}
@@ -111,7 +116,7 @@ def _inherited(name: str, children: tuple[Path, ...]) -> dict[str, Any]:
         raise InputError(f"{name} inherits from itself; change its base.")
     if len(children) > MAX_DEPTH:
         raise InputError(f"{children[0]} inherits through more than {MAX_DEPTH} files. Merge some of them.")
-    written = read_settings(path)
+    written = settings_from_here(path.parent) if is_run_config(path) else read_yaml(path)
     base = written.pop("base", None)
     settings = _inherited(str(base), (*children, path.resolve())) if base else {}
     for key, value in written.items():

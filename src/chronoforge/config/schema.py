@@ -139,15 +139,6 @@ class TrainConfig(Section):
             raise ValueError("train.compile does not work with train.strategy=zero3; turn it off, or use zero2")
         return self
 
-    @model_validator(mode="after")
-    def _muon_needs_whole_matrices(self) -> Self:
-        if self.optimizer == "muon" and self.strategy != "ddp":
-            raise ValueError(
-                f"Muon needs whole matrices, and train.strategy={self.strategy} splits them between ranks; "
-                "set train.optimizer=adamw or train.strategy=ddp"
-            )
-        return self
-
 
 class WandbConfig(Section):
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"

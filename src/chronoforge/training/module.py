@@ -19,6 +19,7 @@ from chronoforge.model.loss import pinball
 from chronoforge.training.cluster.world import World
 from chronoforge.training.datamodule import Chronos2DataModule
 from chronoforge.training.learning.export import model_notes, save_model
+from chronoforge.training.learning.layout import Layout
 from chronoforge.training.learning.objective import Objective, StepTotals, means_by_kind, sums_by_kind
 from chronoforge.training.learning.optimizer import MuonAdamW
 from chronoforge.training.learning.schedule import RunLength, WarmupStableDecay, align_with_steps
@@ -79,14 +80,15 @@ class Chronos2Module(lightning.LightningModule):
         return quantiles
 
     def configure_optimizers(self) -> Any:
-        train = self.config.train
+        train, trained = self.config.train, [parameter for parameter in self.parameters() if parameter.requires_grad]
+        zero_stage = getattr(self.trainer.strategy, "zero_stage", 0)
         self.optimizer = MuonAdamW(
-            [parameter for parameter in self.parameters() if parameter.requires_grad],
+            trained,
             lr=float(train.lr),
             weight_decay=train.weight_decay,
             clip=None if self.trainer.gradient_clip_val else train.clip,
             muon_dtype=self.network.execution.dtype if train.optimizer == "muon" else None,
-            sharded=self.trainer.strategy.handles_gradient_accumulation,
+            layout=Layout([parameter.shape for parameter in trained], self.world.rank, self.world.size, zero_stage),
         )
         schedule = WarmupStableDecay(self.optimizer, train.but(steps=self.length.planned))
         return {"optimizer": self.optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

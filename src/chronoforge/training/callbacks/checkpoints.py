@@ -4,11 +4,23 @@ from pathlib import Path
 from typing import Any
 
 import lightning
+from safetensors.torch import load_file
 
+from chronoforge.config.record import read_record
 from chronoforge.training.callbacks.base import RunCallback, RunState
 from chronoforge.training.learning.export import whole_weights
 from chronoforge.training.run.callback_state import packed_states, restore_states
-from chronoforge.training.run.saving import Checkpoint, moments_file, read_tensors, write_checkpoint
+from chronoforge.training.run.saving import (
+    BASIS,
+    BEST,
+    CALLBACK_TENSORS,
+    MOMENTS,
+    WEIGHTS,
+    prune_checkpoints,
+    read_progress,
+    write_checkpoint,
+)
+from chronoforge.training.run.zero_slices import joined_slices
 
 
 class Checkpoints(RunCallback):
@@ -17,31 +29,48 @@ class Checkpoints(RunCallback):
         self.folder, self.resumed, self.users = folder, resumed, users
 
     def on_fit_start(self, trainer: lightning.Trainer, _: Any) -> None:
-        run, step, loop = self.run, self.run.progress.step, trainer.fit_loop.epoch_loop
+        step, loop = self.run.progress.step, trainer.fit_loop.epoch_loop
         loop.automatic_optimization.optim_progress.optimizer.step.total.completed = step
         loop.batch_progress.total.ready = step * trainer.accumulate_grad_batches
         loop._batches_that_stepped = step + 1  # what loggers are told is the step; ours count from 1
         trainer.lr_scheduler_configs[0].scheduler.load_state_dict({"last_epoch": step})
         packed_states(self.users)  # a state that cannot be stored fails now, not at the first checkpoint
         if self.resumed:
-            assert run.module.optimizer
-            run.module.optimizer.resume_from(read_tensors(self.resumed / moments_file(run.config.train, run.world)))
+            self._restore_optimizer(self.resumed)
             restore_states(self.users, self.resumed)
 
     def between_steps(self, trainer: lightning.Trainer, final: bool) -> None:
-        run, module, progress = self.run, self.run.module, self.run.progress
-        progress.ended = final
+        run = self.run
+        run.progress.ended = final
         # Weights that give no finite gradient must not push the good checkpoints out.
-        if final or run.stop_signal or (run.saves(final) and not progress.skipped_in_a_row):
-            assert module.optimizer and module.notes
-            checkpoint = Checkpoint(
-                progress=progress,
-                network=module.network,
-                notes=module.notes,
-                weights=whole_weights(module.network, run.world.is_first),
-                best=run.best_weights,
-                moments=module.optimizer.moments(),
-                basis=module.basis,
-                callbacks=packed_states(self.users),
-            )
-            write_checkpoint(checkpoint, self.folder, run.config.train, run.world)
+        if final or run.stop_signal or (run.saves(final) and not run.progress.skipped_in_a_row):
+            self._save()
+
+    def _save(self) -> None:
+        """The first rank gathers and writes everything, so that any ranks can go on from it, under any strategy."""
+        run, module = self.run, self.run.module
+        assert module.optimizer
+        states, state_tensors = packed_states(self.users)
+        tensors = {
+            WEIGHTS: whole_weights(module.network, run.world.is_first),
+            MOMENTS: module.optimizer.moments(),
+            BEST: run.best_weights,
+            BASIS: {} if module.basis is None else {"basis": module.basis},
+            CALLBACK_TENSORS: state_tensors,
+        }
+
+        def write() -> None:
+            assert module.notes
+            write_checkpoint(self.folder, run.progress, module.network, module.notes, tensors, states)
+            prune_checkpoints(self.folder, run.config.train.keep_checkpoints)
+
+        run.world.together(write, first_only=True)
+
+    def _restore_optimizer(self, checkpoint: Path) -> None:
+        optimizer = self.run.module.optimizer
+        assert optimizer
+        if not (checkpoint / MOMENTS).exists() and (stage := read_record(self.folder).sliced_by_stage):
+            moments = joined_slices(checkpoint, optimizer.layout.shapes, read_progress(checkpoint).ranks, stage)
+        else:
+            moments = load_file(checkpoint / MOMENTS)
+        optimizer.resume_from(moments)

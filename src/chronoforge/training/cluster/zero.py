@@ -31,13 +31,14 @@ class Zero(DeepSpeedStrategy):
             | dict.fromkeys(("reduce_bucket_size", "allgather_bucket_size"), 2**23),
         }
         super().__init__(config=config, precision_plugin=_Precision("32-true"), logging_level=logging.ERROR)
+        self.zero_stage = stage
 
     def init_deepspeed(self) -> None:
         # DeepSpeed would clone the job's process group, and a clone has torch's timeout instead of the job's.
         deepspeed.utils.groups._WORLD_GROUP = torch.distributed.group.WORLD
         super().init_deepspeed()
         module: Any = self.lightning_module
-        if self.config and self.config["zero_optimization"]["stage"] == 3:
+        if self.zero_stage == 3:
             # The module calls the network's steps one by one, so no hook of the network's gathers its own tensor.
             deepspeed.zero.register_external_parameter(module, module.network.reg)
 

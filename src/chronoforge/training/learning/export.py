@@ -36,7 +36,8 @@ def model_notes(config: Config, stores: Sequence[Store | None], so_far: Notes | 
     """`so_far` are the notes of a checkpoint that training goes on from."""
     init, records = config.model.init, input_records(config, stores)
     if so_far:
-        return so_far.but(sources=so_far.sources + [record for record in records if record not in so_far.sources])
+        known = {record.digest or record.source for record in so_far.sources}  # a file may go by another path now
+        return so_far.but(sources=so_far.sources + [new for new in records if (new.digest or new.source) not in known])
     parents = [read_notes(locate_model(model)) for model in (init, config.train.teacher) if model]
     sources = [source for parent in parents for source in parent.sources] + records
     if init is None:

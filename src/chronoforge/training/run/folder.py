@@ -2,10 +2,10 @@
 
 import errno
 import fcntl
-import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,8 +13,8 @@ from chronoforge.checkpoint.folder import read_architecture
 from chronoforge.checkpoint.locate import checkpoints, newest_whole_checkpoint
 from chronoforge.config.architecture import Architecture
 from chronoforge.config.loading import dump_config, flattened, validated
+from chronoforge.config.record import FORMAT, Record, read_record, settings_from_here
 from chronoforge.config.schema import Config
-from chronoforge.config.section import Section
 from chronoforge.config.sources import SourceRecord
 from chronoforge.config.stored import CONFIG, RECORD, read_settings
 from chronoforge.errors import InputError, notice
@@ -22,10 +22,9 @@ from chronoforge.files import remove, write_text
 from chronoforge.training.cluster.world import World
 from chronoforge.training.learning.settings import automatic_choices, chosen, starting_architecture
 from chronoforge.training.loggers.wandb_run import choose_mode
-from chronoforge.training.run.saving import read_progress
+from chronoforge.training.run.saving import can_resume, read_progress
 from chronoforge.training.run.sweep import trial_id
 
-FORMAT = 1
 METRICS, MODEL = "metrics.csv", "model"
 
 # These say where and how fast a run goes, not what it learns.
@@ -34,6 +33,7 @@ FREE_KEYS = (
     "run.score_on",
     "run.score_every",
     "data.cache",
+    "train.strategy",
     "train.devices",
     "train.nodes",
     "train.workers",
@@ -48,15 +48,9 @@ FREE_KEYS = (
     "train.loggers",
     "wandb.",
 )
-
-
-class Record(Section):
-    """What a run keeps besides its config."""
-
-    format: int = FORMAT
-    id: str
-    automatic: list[str]  # the keys that were `auto` at the start
-    sources: list[SourceRecord]
+# Each job settles these for its own hardware, where they are `auto`.
+MACHINE_KEYS = ("train.devices", "train.workers", "train.device_tokens", "train.compile")
+PRECISION = "train.precision"
 
 
 @dataclass(frozen=True)
@@ -89,6 +83,8 @@ class RunFolder:
             remove(self.path / f"model-{steps}-steps")  # the same model, if an earlier attempt got this far
             (self.path / MODEL).rename(self.path / f"model-{steps}-steps")
             notice(f"extending {self.path}; its finished model is kept as model-{steps}-steps.")
+        if start.checkpoint and (was := self._stored_config().train.precision) != start.config.train.precision:
+            notice(f"on this device the run goes on in {start.config.train.precision}, after {was}.")
         write_text(self.path / RECORD, start.record.model_dump_json(indent=1))
         write_text(self.path / CONFIG, dump_config(start.config))
         return start
@@ -104,11 +100,11 @@ class RunFolder:
         architecture = starting_architecture(config)
         choices = _choices(config, architecture, world)
         record = Record(id=trial_id() or secrets.token_hex(6), automatic=list(choices), sources=list(sources or []))
-        return Start(_resolved(config, choices, world), architecture, record, None)
+        return _start(config, choices, world, architecture, record, None)
 
     def digests(self) -> list[str | None]:
         """Of the data that a stored run began with."""
-        return [source.digest for source in self._stored_record().sources] if (self.path / RECORD).exists() else []
+        return [source.digest for source in read_record(self.path).sources] if (self.path / RECORD).exists() else []
 
     def release(self) -> None:
         if self._lock:
@@ -117,9 +113,14 @@ class RunFolder:
     def _continued(
         self, config: Config, sources: Sequence[SourceRecord] | None, world: World, finished: bool
     ) -> Start | None:
-        record, before = self._stored_record(), self._stored_config()
+        record, before = read_record(self.path), self._stored_config()
+        if record.format < FORMAT:
+            stage = int(before.train.strategy[-1]) if before.train.strategy != "ddp" else 0
+            record = record.but(format=FORMAT, sliced_by_stage=stage)
         done = finished and config.train.steps <= before.train.steps
-        checkpoint = self.path / MODEL if done else newest_whole_checkpoint(self.path)
+        checkpoint = (
+            self.path / MODEL if done else newest_whole_checkpoint(self.path, partial(can_resume, config=before))
+        )
         if checkpoint is None:
             raise InputError(
                 f"{self.path} has no whole checkpoint to continue from. Choose another run.dir; "
@@ -127,11 +128,13 @@ class RunFolder:
             )
         # An earlier release kept the starting model's context, whatever history it trained on.
         architecture = read_architecture(checkpoint).but(context=before.data.longest_history)
-        kept = {key: value for key, value in flattened(before.model_dump()).items() if key in record.automatic}
-        choices = _choices(config, architecture, world)
-        config = _resolved(config, {key: kept.get(key, value) for key, value in choices.items()}, world)
+        # The precision that suited one kind of device is slow on another.
+        afresh = {PRECISION} & set(record.automatic) if record.device != world.device.type else set()
+        stored, kept = flattened(before.model_dump()), set(record.automatic) - afresh - set(MACHINE_KEYS)
+        choices = {key: stored[key] if key in kept else x for key, x in _choices(config, architecture, world).items()}
+        start = _start(config, choices, world, architecture, record, checkpoint)
 
-        changes = _differences(before, config)
+        changes = _differences(before, start.config, afresh | self._same_inputs(config, record, sources))
         if sources is not None and not changes:
             changed = [new for old, new in zip(record.sources, sources, strict=True) if old.digest != new.digest]
             changes = [f"the contents of {source.source} have changed" for source in changed]
@@ -140,14 +143,19 @@ class RunFolder:
                 f"{self.path} holds a run that differs: {'; '.join(changes[:6])}. "
                 "Undo that to continue it, or choose another run.dir."
             )
-        if done:
-            return None
-        if config.train.strategy != "ddp" and (ranks := read_progress(checkpoint).ranks) != world.size:
-            raise InputError(
-                f"{checkpoint} holds ZeRO state for {ranks} ranks, and this job has {world.size}. Resume it on "
-                f"{ranks} ranks, or start another run.dir with model.init={self.path}."
-            )
-        return Start(config, architecture, record, checkpoint)
+        return None if done else start
+
+    def _same_inputs(self, config: Config, record: Record, sources: Sequence[SourceRecord] | None) -> set[str]:
+        """The keys whose paths, however they are spelled, lead to the run's own files or to copies of them."""
+        old, new = flattened(settings_from_here(self.path)), flattened(config.model_dump())
+        # In the order of the records.
+        keys = [*(f"data.sources.{number}.path" for number in range(len(config.data.sources))), "train.teacher"]
+        copies = [key for key, a, b in zip(keys, record.sources, sources or (), strict=False) if a.digest == b.digest]
+        return {
+            key
+            for key in [*keys, "model.init"]
+            if old.get(key) and new.get(key) and (key in copies or _place(old[key]) == _place(new[key]))
+        }
 
     def _claim(self) -> None:
         try:
@@ -163,27 +171,33 @@ class RunFolder:
     def _stored_config(self) -> Config:
         return validated(Config, read_settings(self.path / CONFIG), str(self.path / CONFIG))
 
-    def _stored_record(self) -> Record:
-        try:
-            stored: dict[str, Any] = json.loads((self.path / RECORD).read_bytes())
-        except (ValueError, RecursionError):
-            raise InputError(f"{self.path / RECORD} is damaged. Restore it, or choose another run.dir.") from None
-        if stored.get("format", FORMAT) > FORMAT:
-            raise InputError(f"{self.path} was written by a newer chronoforge. Upgrade to continue it.")
-        return validated(Record, stored, str(self.path / RECORD))
-
 
 def _choices(config: Config, architecture: Architecture, world: World) -> dict[str, Any]:
     wandb = {"wandb.mode": choose_mode()} if config.wandb.mode == "auto" else {}
     return automatic_choices(config, architecture, world) | wandb
 
 
-def _resolved(config: Config, choices: dict[str, Any], world: World) -> Config:
+def _start(
+    config: Config,
+    choices: dict[str, Any],
+    world: World,
+    architecture: Architecture,
+    record: Record,
+    checkpoint: Path | None,
+) -> Start:
+    given = flattened(config.model_dump())
+    choices = choices | {"train.devices": world.local_size, "train.nodes": world.nodes}
+    for_machine = {key: choices[key] for key in (*MACHINE_KEYS, PRECISION) if given[key] == "auto"}
+    record = record.but(working_folder=str(Path.cwd()), device=world.device.type, for_machine=for_machine)
     size = {} if config.fine_tuning else {"model.size": config.model.size or "small"}
-    return chosen(config, choices | size | {"train.devices": world.local_size, "train.nodes": world.nodes})
+    return Start(chosen(config, choices | size), architecture, record, checkpoint)
 
 
-def _differences(before: Config, now: Config) -> list[str]:
+def _place(path: str) -> Path:
+    return Path(path).expanduser().resolve()
+
+
+def _differences(before: Config, now: Config, excused: set[str]) -> list[str]:
     """The changes that would alter the result. Raising `train.steps` is not one."""
     old, new = flattened(before.model_dump()), flattened(now.model_dump())
     if now.train.steps >= before.train.steps:
@@ -191,5 +205,5 @@ def _differences(before: Config, now: Config) -> list[str]:
     return [
         f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
         for key in dict.fromkeys([*old, *new])
-        if old.get(key) != new.get(key) and not key.startswith(FREE_KEYS)
+        if old.get(key) != new.get(key) and not key.startswith(FREE_KEYS) and key not in excused
     ]

@@ -3,9 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 from safetensors.torch import load_file, save_file
@@ -13,13 +11,14 @@ from torch import Tensor
 
 from chronoforge.checkpoint.folder import CARD, Notes, read_notes, write_model
 from chronoforge.checkpoint.locate import checkpoints, write_manifest
-from chronoforge.config.schema import TrainConfig
-from chronoforge.files import atomically, publish, remove, staging_path
+from chronoforge.config.schema import Config, TrainConfig
+from chronoforge.files import atomically, remove, staging_path
 from chronoforge.model.network import Network
-from chronoforge.training.cluster.world import World
+from chronoforge.training.run.zero_slices import slice_files
 
 PROGRESS, WEIGHTS, BEST = "progress.json", "weights.safetensors", "best.safetensors"
 BASIS, CALLBACKS, CALLBACK_TENSORS = "basis.safetensors", "callbacks.json", "callbacks.safetensors"
+MOMENTS = "optimizer.safetensors"
 Weights = Mapping[str, Tensor]
 
 
@@ -46,66 +45,37 @@ def read_progress(checkpoint: Path) -> Progress:
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """Copied out of the file's mapping, since the checkpoint will be pruned while they are in use."""
-    return {name: tensor.clone() for name, tensor in load_file(path).items()} if path.exists() else {}
+    if path.name in (BEST, BASIS, CALLBACK_TENSORS) and not path.exists():  # only some runs have these
+        return {}
+    return {name: tensor.clone() for name, tensor in load_file(path).items()}
 
 
-def moments_file(train: TrainConfig, world: World) -> str:
-    """Under DDP all ranks hold the same optimiser state, so any number of ranks can resume from it."""
-    return "optimizer.safetensors" if train.strategy == "ddp" else f"optimizer-{world.rank}.safetensors"
+def can_resume(checkpoint: Path, config: Config) -> bool:
+    """Whether it has all that this run needs to go on, whatever its manifest lists."""
+    progress = read_progress(checkpoint)
+    needed = [WEIGHTS, *[BEST] * bool(progress.best), *[BASIS] * config.model.pruned]
+    moments = [MOMENTS] if (checkpoint / MOMENTS).exists() else slice_files(progress.ranks)
+    return all((checkpoint / name).exists() for name in needed + moments)
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    progress: Progress
-    network: Network
-    notes: Notes
-    weights: Weights
-    best: Weights
-    moments: Weights
-    basis: Tensor | None
-    callbacks: tuple[dict[str, Any], Weights]
-
-    def write_shared_files(self, folder: Path) -> None:
-        write_model(folder, self.network.architecture, self.network.merged(self.weights), self.notes)
-        states, state_tensors = self.callbacks
-        basis = {} if self.basis is None else {"basis": self.basis}
-        for name, tensors in {
-            WEIGHTS: self.weights,
-            BEST: self.best,
-            BASIS: basis,
-            CALLBACK_TENSORS: state_tensors,
-        }.items():
-            if tensors:
-                save_file(dict(tensors), folder / name)
-        if states:
-            (folder / CALLBACKS).write_text(json.dumps(states))
-        (folder / PROGRESS).write_text(self.progress.model_dump_json(indent=1))
-
-
-def write_checkpoint(checkpoint: Checkpoint, run: Path, train: TrainConfig, world: World) -> None:
-    """Every rank calls this. The folder appears whole or not at all, and only then are old ones pruned."""
-    target = run / "checkpoints" / f"step-{checkpoint.progress.step:08d}"
-    staged = staging_path(target)
-
-    def write() -> None:
-        staged.mkdir(parents=True, exist_ok=True)
-        if world.is_first or train.strategy != "ddp":
-            save_file(dict(checkpoint.moments), staged / moments_file(train, world))
-        if world.is_first:
-            checkpoint.write_shared_files(staged)
-
-    def finish() -> None:
+def write_checkpoint(
+    run: Path, progress: Progress, network: Network, notes: Notes, tensors: Mapping[str, Weights], callbacks: Mapping
+) -> None:
+    """`tensors` are by file. The folder appears whole or not at all."""
+    with atomically(run / "checkpoints" / f"step-{progress.step:08d}") as staged:
+        write_model(staged, network.architecture, network.merged(tensors[WEIGHTS]), notes)
+        for name, content in tensors.items():
+            if content:
+                save_file(dict(content), staged / name)
+        if callbacks:
+            (staged / CALLBACKS).write_text(json.dumps(callbacks))
+        (staged / PROGRESS).write_text(progress.model_dump_json(indent=1))
         write_manifest(staged)
-        publish(staged, target)
-        for old in checkpoints(run)[: -train.keep_checkpoints]:
-            remove(old.rename(staging_path(old)))
 
-    try:
-        world.together(write)
-        world.together(finish, first_only=True)
-    finally:
-        if world.is_first:
-            remove(staged)
+
+def prune_checkpoints(run: Path, keep: int) -> None:
+    for old in checkpoints(run)[:-keep]:
+        remove(old.rename(staging_path(old)))
 
 
 def write_final(checkpoint: Path, network: Network, folder: Path, card: str) -> None:

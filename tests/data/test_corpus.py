@@ -217,6 +217,8 @@ def test_damage_is_named_before_training():
         ("autogluon/fev_datasets", "rossmann_1D", "fev-bench"),
         ("salesforce/GiftEvalPretrain", "gfc14_load", "fev-bench"),
         (LOTSA, "LOOP_SEATTLE", "fev-bench"),
+        ("Datadog/BOOM", "ds-1631-T", "fev-bench"),
+        ("Salesforce/GiftEvalParquet", "m4_hourly_H_short", "GIFT-Eval"),
     ],
 )
 def test_a_benchmarks_test_set_is_refused_for_pretraining(hub, name, benchmark):

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import fev
@@ -8,8 +9,11 @@ import yaml
 from chronos import Chronos2Pipeline
 from helpers import metrics, model_bytes, sales, write_config
 
-from chronoforge import train
+from chronoforge import backtest, train
+from chronoforge.checkpoint.folder import Notes
 from chronoforge.cli import main
+from chronoforge.config.sources import SourceRecord
+from chronoforge.evaluation import fev_tasks
 
 
 @pytest.fixture
@@ -72,3 +76,68 @@ def test_a_callback_can_stop_on_a_score_on_two_ranks(tasks):
 def test_a_wrong_task_file_is_refused_before_training(capsys, file, message):
     assert main(["train", write_config(), f"run.score_on={file}"]) == 2
     assert message in capsys.readouterr().err and not Path("runs").exists()
+
+
+def evaluate(model, *options):
+    status = main(["evaluate", str(model), "suite/tasks.yaml", "--out", "scores.csv", *options])
+    return status, pd.read_csv("scores.csv").set_index("task_name")
+
+
+@pytest.fixture
+def suite():
+    """Two unnamed tasks beside their task file, of which one has no data yet."""
+    Path("suite").mkdir()
+    sales(90, "abcd").assign(shop=lambda frame: frame["id"] < "c").to_parquet("suite/first.parquet")
+    tasks = [
+        {"dataset_path": f"{name}.parquet", "horizon": 6, "static_columns": ["shop"]} for name in ("second", "first")
+    ]
+    Path("suite/tasks.yaml").write_text(yaml.safe_dump({"tasks": tasks}))
+
+
+def test_a_failing_task_loses_nothing_and_a_rerun_goes_on(suite, toy_model, capsys):
+    Path("suite/second.parquet").write_text("not Parquet")
+    status, partial = evaluate(toy_model)
+    assert (status, list(partial.index)) == (2, ["first"])
+    assert "magic bytes" in capsys.readouterr().err
+    shutil.copy("suite/first.parquet", "suite/second.parquet")
+    status, whole = evaluate(toy_model)
+    assert (status, list(whole.index)) == (0, ["second", "first"])
+    assert whole.loc["first", "inference_time_s"] == partial.loc["first", "inference_time_s"]
+    assert fev.pivot_table(whole.reset_index(), task_columns="task_name").shape == (2, 1)
+
+
+@pytest.mark.parametrize("options", [{"together": True}, {"group_by": "shop"}, {"similar": 1}, {"calibrate": True}])
+def test_forecasting_options_apply_as_they_do_to_a_table(suite, toy, toy_model, options):
+    shutil.copy("suite/first.parquet", "suite/second.parquet")
+    alone = evaluate(toy_model, "--precision", "fp32")[1]["test_error"]["first"]
+    ((name, value),) = options.items()
+    words = [f"--{name.replace('_', '-')}", *[str(value)] * (value is not True), "--precision", "fp32"]
+    found = evaluate(toy_model, *words)[1]["test_error"]["first"]
+    result = backtest({"toy": toy}, "suite/first.parquet", 1, horizon=6, season=1, allow_negative=True, **options)
+    assert found == pytest.approx(result.overall().loc["toy", "MASE"], rel=1e-6) != alone
+
+
+@pytest.mark.parametrize(
+    ("source", "marked"),
+    [
+        ("autogluon/fev_datasets:rossmann_1D", {"rossmann_1W"}),
+        ("autogluon/chronos_datasets:monash_hospital", {"hospital"}),
+        ("Salesforce/GiftEvalPretrain:gfc12_load", {"proenfo_gfc12"}),
+        ("autogluon/chronos_datasets_extra:ETTh", {"ETT_15T"}),
+        ("Datadog/BOOM:ds-1631-T", {"boomlet_1631"}),
+        ("m1", set()),
+    ],
+)
+def test_a_benchmark_source_marks_its_own_data_set_only(source, marked):
+    notes = Notes(sources=[SourceRecord(source=source, benchmarks=["fev-bench"])])
+    names = [
+        "rossmann_1W",
+        "hospital",
+        "hospital_admissions_1D",
+        "proenfo_gfc12",
+        "proenfo_gfc14",
+        "ETT_15T",
+        "boomlet_1631",
+    ]
+    tasks = [fev.Task(dataset_path="autogluon/fev_datasets", dataset_config=name) for name in names]
+    assert {task.task_name for task in tasks if fev_tasks._seen_in_training(notes, task)} == marked

@@ -11,6 +11,7 @@ from chronoforge.cli.values import (
     add_command,
     add_model,
     column_name,
+    file_ending_in,
     levels,
     positive,
 )
@@ -58,6 +59,24 @@ def add_table_commands(top: Any) -> None:
     ablate.add_argument("--no-sweep", dest="sweep", action="store_false", help="skip single blocks and prefixes")
 
 
+def add_evaluate_command(top: Any) -> None:
+    evaluate = add_command(top, "evaluate", table_commands.evaluate, "score a model on a fev task file")
+    add_model(evaluate)
+    evaluate.add_argument("tasks", type=Path, metavar="TASKS", help="YAML file in fev's format")
+    evaluate.add_argument(
+        "--out", type=file_ending_in(".csv"), metavar="FILE", help="CSV of fev's summaries; the same command goes on"
+    )
+    _adjusting(evaluate)
+    _grouping(evaluate)
+
+
+def _adjusting(parser: ArgumentParser) -> None:
+    parser.add_argument("--calibrate", action="store_true", help="correct each quantile from recent errors")
+    parser.add_argument(
+        "--routing", action="append", metavar="MODE[:BLOCKS]", help="of group attention, as in uniform:0-3; repeats"
+    )
+
+
 def _windows(parser: ArgumentParser) -> None:
     parser.add_argument("--windows", type=positive, required=True, metavar="N", help="cutoffs, a horizon apart")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
@@ -75,10 +94,7 @@ def _table(parser: ArgumentParser, every_option: bool = True) -> None:
         parser.add_argument(
             "--sum-by", action="extend", type=column_name, metavar="COLUMN", help="forecast sums over series; repeats"
         )
-        parser.add_argument("--calibrate", action="store_true", help="correct each quantile from recent errors")
-        parser.add_argument(
-            "--routing", action="append", metavar="MODE[:BLOCKS]", help="of group attention, as in uniform:0-3; repeats"
-        )
+        _adjusting(parser)
     parser.add_argument("--season", type=positive, metavar="STEPS", help="steps in a season (default: by frequency)")
     parser.add_argument(
         "--allow-negative", action="store_true", help="let what never was negative be forecast below zero"
@@ -99,6 +115,11 @@ def _table(parser: ArgumentParser, every_option: bool = True) -> None:
 
     columns.add_argument("--holidays", metavar="COUNTRY", help="add public holidays as known: US, DE-BY; '' for none")
 
+    _grouping(parser)
+    _reading(parser)
+
+
+def _grouping(parser: ArgumentParser) -> None:
     grouping = parser.add_argument_group("grouping", "Without these, a series is grouped with its own columns only.")
     grouping.add_argument(
         "--group-by",
@@ -113,6 +134,8 @@ def _table(parser: ArgumentParser, every_option: bool = True) -> None:
     grouping.add_argument("--aligned", action="store_true", default=None, help="examples start at the same phase")
     grouping.add_argument("--group-rows", type=positive, metavar="N", help="split larger groups (default: 128)")
 
+
+def _reading(parser: ArgumentParser) -> None:
     reading = parser.add_argument_group("reading")
     reading.add_argument("--freq", help="the data's frequency, such as 15min, h, D, B, W or MS (default: inferred)")
     reading.add_argument("--absent", choices=["missing", "zero"], help="what an absent row means")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from chronoforge.cli.outputs import protect_folder, protect_inputs
+from chronoforge.errors import InputError
 
 _BACKTEST_FILES = {
     "metrics.csv": b"model,segment,metric,value\n",
@@ -57,6 +58,22 @@ def backtest(
 
         logged = {"metrics": result.metrics, "forecasts": result.forecast_frame()}
         log_tables(wandb, out, result.spec.model_dump() | result.options.model_dump(), logged)
+
+
+def evaluate(model: str, precision: str, device: str, tasks: Path, out: Path | None, **options: Any) -> None:
+    from chronoforge.evaluation import fev_tasks
+    from chronoforge.forecast.forecaster import Forecaster
+
+    summaries, failures = fev_tasks.evaluate(
+        Forecaster.load(model, precision, device), model, tasks, out=out, **options
+    )
+    if len(summaries):
+        print(fev_tasks.score_table(summaries))
+    if failures:
+        again = (
+            f" The others are in {out}, and the same command tries only these again." if out and len(summaries) else ""
+        )
+        raise InputError("\n  ".join([f"{len(failures)} task(s) of {tasks} failed.{again}", *failures]))
 
 
 def ablate(model: str, precision: str, device: str, out: Path, **options: Any) -> None:

@@ -1,42 +1,54 @@
-"""`chronoforge evaluate`: we forecast, and fev scores."""
+"""fev tasks: we forecast, and fev scores."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-from tqdm import tqdm
+import xxhash
 
-from chronoforge.checkpoint.folder import Notes
+from chronoforge.checkpoint.folder import CONFIG, WEIGHTS, Notes
 from chronoforge.config.safe_yaml import read_yaml
 from chronoforge.config.sources import LocalSpec
-from chronoforge.config.tables import TableSpec
-from chronoforge.data.corpus.benchmarks import benchmarks_of
-from chronoforge.data.corpus.layouts import corpus_panel
-from chronoforge.data.grouping import alone
-from chronoforge.errors import InputError, listing, notice
-from chronoforge.forecast.engine import forecast_chunks
+from chronoforge.data.corpus.benchmarks import data_sets_in
+from chronoforge.errors import InputError, listing, notice, notices_once
+from chronoforge.evaluation.fev_forecasts import predictions
+from chronoforge.files import checksum, write_text
 from chronoforge.forecast.forecaster import Forecaster
-from chronoforge.forecast.options import Options
-from chronoforge.forecast.quantiles import at_levels, mean_of
+from chronoforge.forecast.options import split_options
+from chronoforge.progress import Bar
 
-_SQUARED_METRICS = ("MSE", "RMSE", "RMSSE", "RMSLE")
+KEY = "chronoforge_key"  # of the model, the options and the task that a row of results is for
 
 
 class LoadedTask(NamedTuple):
     task: Any
     inputs: list[tuple[Any, Any]]  # the past and the known future of each window
 
-    def summary(self, forecaster: Forecaster, model: str, context: int | None = None) -> dict[str, Any]:
+    @classmethod
+    def of(cls, task: Any) -> "LoadedTask":
+        try:
+            task.load_full_dataset(num_proc=1)
+            return cls(task, [window.get_input_data() for window in task.iter_windows(num_proc=1)])
+        except Exception as error:  # whatever the hub, datasets or fev make of it
+            cause = f" ({error.__context__})" if error.__context__ else ""
+            raise InputError(f"cannot load {task.dataset_path} for task {task.task_name}: {error}{cause}") from None
+
+    def summary(self, forecaster: Forecaster, model: str, given: Mapping[str, Any] = {}) -> dict[str, Any]:
+        """`given` are forecasting options. As in published scores, nothing is floored."""
         task = self.task
-        forecaster.check(Options(horizon=task.horizon, quantiles=(0.5, *task.quantile_levels), context=context))
+        fixed = {"horizon": task.horizon, "quantiles": [0.5, *task.quantile_levels], "allow_negative": True}
+        spec, options = split_options({**given, **fixed}, Notes())
+        options = options.but(season=options.season or task.seasonality)
+        forecaster.check(options)
         began = time.perf_counter()
-        predictions = [_predict(forecaster, task, past, future, context) for past, future in self.inputs]
+        found = [predictions(forecaster, task, *window, options, spec.group_by) for window in self.inputs]
         seconds, seen = time.perf_counter() - began, bool(_seen_in_training(forecaster.notes, task))
-        return task.evaluation_summary(predictions, model, inference_time_s=seconds, trained_on_this_dataset=seen)
+        try:
+            return task.evaluation_summary(found, model, inference_time_s=seconds, trained_on_this_dataset=seen)
+        except (ValueError, KeyError, AssertionError) as error:
+            raise InputError(f"fev cannot score task {task.task_name}: {error}") from None
 
     def mention_leak(self, notes: Notes) -> None:
         if seen := _seen_in_training(notes, self.task):
@@ -44,36 +56,37 @@ class LoadedTask(NamedTuple):
 
 
 def load_tasks(task_file: Path) -> Iterator[LoadedTask]:
-    try:
-        import datasets
-        import fev
-    except ImportError:
-        raise InputError(f"Scoring on {task_file} needs fev. Install chronoforge's `fev` extra.") from None
-    datasets.disable_progress_bars()
-    try:
-        tasks = fev.Benchmark.from_list(read_yaml(task_file)["tasks"]).tasks
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{task_file} is not a fev task file, with a list under `tasks`: {error}") from None
-    for task in tqdm(tasks, unit="task", delay=5, leave=False, disable=None):
+    return map(LoadedTask.of, _tasks(task_file))
+
+
+@notices_once()
+def evaluate(
+    forecaster: Forecaster, model: str, task_file: Path, context: int | None, out: Path | None = None, **given: Any
+) -> tuple[pd.DataFrame, list[str]]:
+    """fev's own summary of each task, and why any task failed.
+
+    `out` is written after each task, and the rows that it already holds for this model and these options are kept.
+    """
+    given = {name: value for name, value in sorted(given.items()) if value} | {"context": context}
+    forecaster.check(split_options(given | {"horizon": 1}, Notes())[1].but(quantiles=(0.5,)))
+    files = [checksum(forecaster.folder / name) for name in (CONFIG, WEIGHTS) if forecaster.folder]
+    setting = [model, files, str(forecaster.network.execution.dtype), given]
+    tasks = {_key(task, setting): task for task in _tasks(task_file)}
+    rows = {key: row for key, row in _stored(out).items() if key in tasks}
+    if rows:
+        notice(f"{out} has {len(rows)} of the {len(tasks)} tasks for this model and these options, and they are kept.")
+    failures = []
+    for key, task in Bar([pair for pair in tasks.items() if pair[0] not in rows], unit="task"):
         try:
-            task.load_full_dataset(num_proc=1)
-            inputs = [window.get_input_data() for window in task.iter_windows(num_proc=1)]
-        except Exception as error:  # whatever the hub, datasets or fev make of it
-            raise InputError(
-                f"{task_file}: cannot load {task.dataset_path} for task {task.task_name}: {error}"
-            ) from None
-        yield LoadedTask(task, inputs)
-
-
-def evaluate(forecaster: Forecaster, model: str, task_file: Path, context: int | None) -> pd.DataFrame:
-    """One row of fev's own summary for each task."""
-    summaries = []
-    for task in load_tasks(task_file):
-        task.mention_leak(forecaster.notes)
-        summaries.append(task.summary(forecaster, model, context))
-    return pd.DataFrame(summaries)
+            loaded = LoadedTask.of(task)
+            loaded.mention_leak(forecaster.notes)
+            rows[key] = {KEY: key} | loaded.summary(forecaster, model, given)
+        except InputError as error:
+            failures.append(f"{task.task_name}: {error}")
+            continue
+        if out:
+            write_text(out, pd.DataFrame([rows[key] for key in tasks if key in rows]).to_csv(index=False))
+    return pd.DataFrame([rows[key] for key in tasks if key in rows]), failures
 
 
 def score_table(summaries: pd.DataFrame) -> str:
@@ -81,51 +94,54 @@ def score_table(summaries: pd.DataFrame) -> str:
     return summaries[["task_name", *metrics, "inference_time_s"]].to_string(index=False, float_format="%.4f")
 
 
+def _tasks(task_file: Path) -> list[Any]:
+    try:
+        import datasets
+        import fev
+    except ImportError:
+        raise InputError(f"Scoring on {task_file} needs fev. Install chronoforge's `fev` extra.") from None
+    datasets.disable_progress_bars()
+    try:
+        return fev.Benchmark.from_list(
+            [_located(task, task_file.parent) for task in read_yaml(task_file)["tasks"]]
+        ).tasks
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AssertionError, AttributeError) as error:
+        raise InputError(f"{task_file} is not a fev task file, with a list under `tasks`: {error}") from None
+
+
+def _located(task: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A local file gives its task a name, and is looked for in the working directory and then in `folder`."""
+    if task.get("dataset_config") or "://" in task["dataset_path"]:
+        return task
+    path = Path(task["dataset_path"]).expanduser()
+    if not path.is_absolute() and not any(Path().glob(str(path))) and any(folder.glob(str(path))):
+        path = folder / path
+    name = path.parent.name if "*" in path.name else path.stem
+    return task | {"dataset_path": str(path), "task_name": task.get("task_name") or name}
+
+
+def _key(task: Any, setting: object) -> str:
+    path = Path(task.dataset_path)
+    files = [] if task.dataset_config else sorted(path.parent.glob(path.name))
+    changed = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return "k" + xxhash.xxh3_64_hexdigest(repr([setting, task.to_dict(), changed]).encode())
+
+
+def _stored(out: Path | None) -> dict[str, dict[str, Any]]:
+    if not (out and out.is_file() and out.read_bytes().startswith(KEY.encode())):
+        return {}
+    rows = pd.read_csv(out, dtype={"task_name": str, "dataset_fingerprint": str}, float_precision="round_trip")
+    return {row[KEY]: row for row in rows.to_dict("records")}
+
+
 def _seen_in_training(notes: Notes, task: Any) -> list[str]:
-    """Recorded sources that are this task's data, or test data of a benchmark that it belongs to."""
-    tested = LocalSpec(path=task.dataset_path, name=task.dataset_config)
-    benchmarks = set(benchmarks_of(tested))
+    """Recorded sources that are this task's file, or a benchmark's copy of its data set."""
+    tested = LocalSpec(path=task.dataset_path, name=task.dataset_config).label
     return [
         record.source
         for record in notes.sources
-        if benchmarks & set(record.benchmarks) or Path(record.source).resolve() == Path(tested.label).resolve()
+        if (record.benchmarks and data_sets_in(record.source) & data_sets_in(tested))
+        or Path(record.source).resolve() == Path(tested).resolve()
     ]
-
-
-def _predict(forecaster: Forecaster, task: Any, past: Any, future: Any, context: int | None) -> dict[str, Any]:
-    import datasets
-
-    spec = TableSpec(
-        id=[], targets=task.target_columns, known=task.known_dynamic_columns, past=task.past_dynamic_columns
-    )
-    history, ahead = (part.with_format("arrow")[:] for part in (past, future))
-    columns = {}
-    for name in [*spec.target_names, *spec.known, *spec.past]:
-        columns[name] = _extended(
-            history[name].combine_chunks(), ahead[name] if name in spec.known else None, task.horizon
-        )
-    panel = corpus_panel(pa.table(columns), spec, task.task_name)
-
-    levels, origins = np.array([0.5, *task.quantile_levels]), panel.lengths - task.horizon
-    results = np.zeros((len(origins), len(spec.target_names), task.horizon, len(levels)))
-    for chunk in forecast_chunks(forecaster.network, panel, alone(origins), task.horizon, context, allow_negative=True):
-        results[chunk.series] = at_levels(chunk.quantiles, forecaster.levels, levels)
-        if task.eval_metric in _SQUARED_METRICS:  # these reward the mean, and the others the median
-            results[chunk.series, ..., 0] = mean_of(chunk.quantiles, forecaster.levels)
-    np.nan_to_num(results, copy=False)  # fev wants numbers even for a series with no history
-    names = ["predictions", *map(str, task.quantile_levels)]
-    return datasets.DatasetDict(
-        {
-            target: datasets.Dataset.from_dict({name: results[:, t, :, k] for k, name in enumerate(names)})
-            for t, target in enumerate(spec.target_names)
-        }
-    )
-
-
-def _extended(past: pa.Array, future: pa.ChunkedArray | None, horizon: int) -> pa.Array:
-    """Each list followed by its future, or by `horizon` nulls."""
-    kind, lengths = past.type.value_type, past.value_lengths().to_numpy()
-    tail = pa.nulls(len(past) * horizon, kind) if future is None else future.combine_chunks().flatten().cast(kind)
-    owner = np.concatenate([np.arange(len(past)).repeat(lengths), np.arange(len(past)).repeat(horizon)])
-    values = pa.concat_arrays([past.flatten(), tail]).take(np.argsort(owner, kind="stable"))
-    return pa.LargeListArray.from_arrays(np.concatenate([[0], np.cumsum(lengths + horizon)]), values)

@@ -14,11 +14,11 @@ def product(number: int, rng: np.random.Generator) -> pd.DataFrame:
     year = 1 + 0.2 * np.sin(2 * np.pi * dates.day_of_year / 365 + rng.uniform(0, 6))
     units = rng.poisson(rng.uniform(15, 80) * week * year * np.where(promo, 2.2, 1))
     columns = {"sku": f"P{number:02}", "date": dates, "units": units, "price": price, "promo": promo.astype(int)}
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns).assign(aisle=("bakery", "dairy", "drinks")[number % 3])
 
 
 if __name__ == "__main__":
     generator = np.random.default_rng(0)
     shop = pd.concat(product(number, generator) for number in range(PRODUCTS))
     shop[shop.index < DAYS].to_csv("sales.csv", index=False)
-    shop[shop.index >= DAYS].drop(columns="units").to_csv("plan.csv", index=False)
+    shop[shop.index >= DAYS].drop(columns=["units", "aisle"]).to_csv("plan.csv", index=False)

@@ -1,6 +1,6 @@
 """Backtests from Python, and the fine-tuning that evaluation cannot reach from below training."""
 
-import sys
+import io
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
@@ -50,7 +50,7 @@ def _fine_tuned(start: Forecaster, history: Rows, options: Options, overrides: M
     spec, clock = history.spec, history.clock
     until = None if history.as_of is None else clock.stamps(history.ticks[:1] * 0 + history.as_of - 1)[0]
     spec = spec.but(time=spec.time_names[0], date_format="steps" if clock.is_steps else None, until=None)
-    with tempfile.TemporaryDirectory() as name, redirect_stdout(sys.stderr):
+    with tempfile.TemporaryDirectory() as name, redirect_stdout(io.StringIO()):
         table = Path(name, "before-the-first-cutoff.parquet")
         history.frame().to_parquet(table)
         source = spec.model_dump() | options.model_dump(include=set(Grouping.model_fields))

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 from matplotlib import font_manager
@@ -63,8 +63,8 @@ def effects_figure(fans: Sequence[Fan], effects: Sequence[Mapping[str, np.ndarra
         right.axhline(0, color=INK, linewidth=0.6)
         label_times(right, ahead)
         set_title(right, "Effects on the mean")
-    for axes in all_axes[:2]:
-        add_legend(axes)
+    add_legend(all_axes[0])
+    add_legend(all_axes[1], "best")
     return figure
 
 
@@ -91,9 +91,9 @@ def label_times(axes: Axes, times: np.ndarray) -> None:
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
-def add_legend(axes: Axes) -> None:
+def add_legend(axes: Axes, place: Literal["upper left", "best"] = "upper left") -> None:
     if axes.get_legend_handles_labels()[0]:
-        for text in axes.legend(frameon=False, fontsize=8, loc="upper left").get_texts():
+        for text in axes.legend(frameon=False, fontsize=8, loc=place).get_texts():
             text.set_parse_math(False)
 
 

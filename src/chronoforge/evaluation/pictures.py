@@ -35,7 +35,7 @@ def example(result: Backtest, window: int, series: int, target: int) -> Figure:
     (first, lead), *others = ((name, forecasts[window]) for name, forecasts in result.forecasts.items())
     fan, axes = lead.fan(series, target), _axes()
     steps = len(fan.quantiles)
-    shown = steps + max(2 * steps, 12)
+    shown = steps + max(steps, 16)
     fan = fan._replace(times=fan.times[-shown:], values=fan.values[-shown:])
     draw_fan(axes, fan, first[-40:])
     medians = [other.quantiles[series, target, :, other.levels.tolist().index(0.5)] for _, other in others]

@@ -21,13 +21,16 @@ SHOWN = 4
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1f2937; max-width: 66rem; margin: 2rem auto; padding: 0 1rem }
 h2 { margin-top: 2.2rem } h1, p, th { overflow-wrap: anywhere } div { overflow-x: auto }
-img { width: 32rem; max-width: 100% }
+img { width: 32rem; max-width: 100%; margin-top: 1rem }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #e5e7eb; text-align: right; min-width: 3.5rem }
 th:first-child { text-align: left; min-width: 8rem } tbody th { font-weight: normal }
 .best { background: #dcfce7; font-weight: 600 }
 .verdict { background: #eff6ff; border-left: 4px solid #2563eb; padding: .6rem 1rem; font-size: 1.15rem }
 .caveat { background: #fef3c7; border-left: 4px solid #d97706; padding: .6rem 1rem }
+@media (max-width: 30rem) {
+  table { font-size: 12px } th, td { padding: .3rem .2rem; min-width: 2.6rem } th:first-child { min-width: 4.5rem }
+}
 """
 
 

@@ -14,8 +14,7 @@ import numpy as np
 import pandas as pd
 
 from chronoforge import Forecaster
-from chronoforge.data.tables.opening.files import read_cells
-from chronoforge.data.tables.parsing.rows import wanted_columns
+from chronoforge.data.tables.reading import open_table
 from chronoforge.evaluation.metrics import Outcomes, score
 from chronoforge.evaluation.rolling import Rolling
 from chronoforge.forecast.history import read_for_sums
@@ -40,7 +39,7 @@ def main() -> None:
     given["sum_by"], windows = given["sum_by"] or "all", given.pop("windows")
     table = table[table[given["sum_by"]].isin(np.unique(table[given["sum_by"]])[: given.pop("sums")])]
     spec, options = split_options(given, model.notes)
-    rows, keys = read_for_sums(read_cells(table, wanted_columns(spec) + options.sum_by), spec, options.sum_by)
+    rows, keys = read_for_sums(open_table(table, [spec], options.sum_by), spec, options.sum_by)
 
     earlier, found, cuts = {}, defaultdict(list), []
     for cut in Rolling(rows, options.horizon, windows).cuts():

@@ -1,5 +1,6 @@
 """Many series on regular grids, in one flat array that may be memory-mapped."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -29,6 +30,12 @@ class Panel:
     lengths: np.ndarray  # (series,) in steps
     starts: np.ndarray  # (series,) the step of the cluster's clock at which the series begins
     clusters: np.ndarray  # (series,) equal for series that share a clock and their `group_by` values
+
+    @classmethod
+    def of_arrays(cls, arrays: Sequence[np.ndarray]) -> "Panel":
+        """One target, with series that all end at one time."""
+        lengths = np.array([len(values) for values in arrays])
+        return cls([Column("target", "target")], np.concatenate(arrays), lengths, -lengths, np.zeros_like(lengths))
 
     @cached_property
     def offsets(self) -> np.ndarray:

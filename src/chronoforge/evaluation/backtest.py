@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.opening.files import TableInput, read_cells
-from chronoforge.data.tables.parsing.rows import Rows, read_rows, wanted_columns
+from chronoforge.data.tables.opening.files import TableInput
+from chronoforge.data.tables.parsing.rows import Rows, read_rows
+from chronoforge.data.tables.reading import open_table
 from chronoforge.errors import InputError, notice, notices_once
 from chronoforge.evaluation.caveats import left_out, measured_afterwards, trained_on_period
 from chronoforge.evaluation.contest import Contest, Entrant
@@ -55,7 +56,7 @@ def run_backtest(
         entrants[name] = Entrant(models[name].network, own_options.but(quantiles=levels), specs.index(own_spec))
         models[name].check(entrants[name].options)
 
-    cells = read_cells(data, list(dict.fromkeys([*wanted_columns(*specs), *options.sum_by, *segment_by])))
+    cells = open_table(data, specs, [*options.sum_by, *segment_by])
     rows, sums = read_for_sums(cells, spec, options.sum_by) if options.sum_by else (read_rows(cells, spec), None)
     readings = [rows, *(replace(read_rows(cells, other), as_of=rows.as_of) for other in specs[1:])]
     rolling, ids = Rolling(rows, options.horizon, windows), sums.values if sums else rows.ids

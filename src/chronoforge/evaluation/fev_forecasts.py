@@ -1,16 +1,12 @@
 """One window of a fev task, forecast as a table would be."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.layouts import corpus_panel
-from chronoforge.data.tables.steps.grid import FIXED, Grid
-from chronoforge.data.tables.steps.timeline import Clock, Timeline
 from chronoforge.data.tables.table import Table
 from chronoforge.forecast.forecaster import Forecaster
 from chronoforge.forecast.options import Options
@@ -39,7 +35,6 @@ def predictions(
 
 
 def _table(task: Any, past: Any, future: Any, group_by: list[str]) -> Table:
-    """Its times are step numbers, which are equal where series on one clock are at the same time."""
     roles = {"targets": task.target_columns, "known": task.known_dynamic_columns, "past": task.past_dynamic_columns}
     spec = TableSpec(id=[], time=task.timestamp_column, group_by=group_by, **roles)
     history, ahead = (part.with_format("arrow")[:] for part in (past, future))
@@ -47,11 +42,7 @@ def _table(task: Any, past: Any, future: Any, group_by: list[str]) -> Table:
     for name in [task.timestamp_column, *spec.target_names, *spec.known, *spec.past]:
         given = ahead[name] if name in (task.timestamp_column, *spec.known) else None
         columns[name] = _extended(history[name].combine_chunks(), given, task.horizon)
-    panel = corpus_panel(pa.table(columns), spec, task.task_name)
-    panel = replace(panel, clusters=np.unique(panel.clusters, return_inverse=True)[1])
-    series = np.arange(len(panel.lengths))
-    timeline = Timeline(Clock(is_steps=True), [Grid(FIXED, 1)], 0 * series, panel.starts)
-    return Table(task.task_name, spec, pd.DataFrame(index=series), series, panel.clusters, {}, timeline, panel)
+    return Table.of_steps(task.task_name, spec, corpus_panel(pa.table(columns), spec, task.task_name))
 
 
 def _extended(past: pa.Array, future: pa.ChunkedArray | None, horizon: int) -> pa.Array:

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.opening.files import TableInput, read_cells
-from chronoforge.data.tables.parsing.rows import Rows, read_rows, wanted_columns
-from chronoforge.data.tables.reading import Cut, Snapshot
+from chronoforge.data.tables.opening.files import TableInput
+from chronoforge.data.tables.parsing.rows import Rows, read_rows
+from chronoforge.data.tables.reading import Cut, Snapshot, open_table
 from chronoforge.data.tables.steps.cutoffs import reference_ends
 from chronoforge.data.tables.steps.survey import end_of_record
 from chronoforge.errors import InputError, notice
@@ -42,7 +42,7 @@ class Rolling:
 
     @classmethod
     def of(cls, data: TableInput, spec: TableSpec, horizon: int, windows: int) -> Self:
-        return cls(read_rows(read_cells(data, wanted_columns(spec)), spec), horizon, windows)
+        return cls(read_rows(open_table(data, [spec]), spec), horizon, windows)
 
     def before_all(self, rows: Rows) -> Rows:
         """The rows before the first cutoff, which is their today if it is common."""

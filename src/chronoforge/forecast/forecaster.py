@@ -1,15 +1,23 @@
 """The Forecaster: a loaded model, and tables in and out of it."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, overload
 
 import numpy as np
 import pandas as pd
+import torch
+from narwhals.typing import IntoFrameT
+from numpy.typing import ArrayLike
+from safetensors.torch import load, save
 
 from chronoforge.checkpoint.folder import Notes, read_model, read_notes
 from chronoforge.checkpoint.locate import locate_model
+from chronoforge.data.panel import Panel
 from chronoforge.data.tables.opening.files import TableInput
+from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, listing, notice
+from chronoforge.forecast import frames
 from chronoforge.forecast.history import History, read_history
 from chronoforge.forecast.notices import Notices
 from chronoforge.forecast.options import Keywords, Options, split_options
@@ -18,9 +26,11 @@ from chronoforge.forecast.paths import PATHS, sample_paths
 from chronoforge.forecast.predictor import Predictor, by_step
 from chronoforge.forecast.sums import MAX_PATH_VALUES, Sums, mention_idle
 from chronoforge.model.acceleration import has_varlen, verified
+from chronoforge.model.attention import GroupAttention
 from chronoforge.model.block import Execution
 from chronoforge.model.hardware import DTYPES, choose_device, choose_precision
 from chronoforge.model.network import Network
+from chronoforge.model.products import prepacked
 
 
 class Forecaster:
@@ -34,25 +44,74 @@ class Forecaster:
         where = choose_device(device)
         dtype = DTYPES[choose_precision(precision, where)]
         folder = locate_model(model)
-        network = read_model(folder)
-        execution = verified(Execution(dtype, varlen=has_varlen(where, dtype)), network.architecture, where, False)
-        return cls(network.freeze(where, execution), read_notes(folder), folder.absolute())
+        return cls(_frozen(read_model(folder), where, dtype), read_notes(folder), folder.absolute())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The weights themselves, as a worker may not see the folder. Packed ones cannot be pickled."""
+        network = self.network
+        joined = {name: layer.joined for name, layer in network.named_modules() if isinstance(layer, GroupAttention)}
+        weights = [_as_bytes(tensors) for tensors in (network.state_dict(), joined)]
+        where = "cpu" if network.reg.is_cpu else "auto"  # a worker's GPU may have another number
+        return vars(self) | {"network": (network.architecture, network.execution.dtype, where, *weights)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        architecture, dtype, where, weights, joined = state["network"]
+        network = Network(architecture)
+        network.load_state_dict(load(weights))
+        network = _frozen(network, choose_device(where), dtype)
+        for name, product in load(joined).items():  # made from weights that had not yet been rounded
+            network.get_submodule(name).joined = prepacked(product.to(network.reg.device), dtype)
+        vars(self).update(state, network=network)
 
     def like(self, model: str | Path) -> Self:
         """Another model, at this one's precision and on its device."""
         precision = next(name for name, dtype in DTYPES.items() if dtype == self.network.execution.dtype)
         return self.load(model, precision, str(self.network.reg.device))
 
+    @overload
     def predict(
-        self, data: TableInput, horizon: int, *, future: TableInput | None = None, **options: Unpack[Keywords]
-    ) -> pd.DataFrame:
-        """Forecast every series of a long table.
+        self,
+        data: str | Path | pd.Series,
+        horizon: int,
+        *,
+        future: TableInput | None = None,
+        **options: Unpack[Keywords],
+    ) -> pd.DataFrame: ...
+
+    @overload
+    def predict(
+        self, data: IntoFrameT, horizon: int, *, future: TableInput | None = None, **options: Unpack[Keywords]
+    ) -> IntoFrameT: ...
+
+    def predict(self, data: Any, horizon: int, *, future: TableInput | None = None, **options: Unpack[Keywords]) -> Any:
+        """Forecast every series of a table. A pandas, polars or Arrow one gives the same kind back.
 
         Each option of `chronoforge forecast` is a keyword here, with `_` for `-`: `id`, `time`, `known`, `absent`,
         `context` and so on. The result has the id and time columns, `target_name`, `mean`, and one column for each
         quantile.
         """
-        return self.forecast(data, future, horizon=horizon, **options).frame()
+        if frames.is_empty(data):
+            return frames.like(
+                data, frames.empty_forecast(data, *split_options({"horizon": horizon, **options}, self.notes))
+            )
+        return frames.like(data, self.forecast(data, future, horizon=horizon, **options).frame())
+
+    def predict_array(self, series: Iterable[ArrayLike], horizon: int, **given: Unpack[Keywords]) -> np.ndarray:
+        """Forecast plain histories that end at one time, with NaN for a missing value: (series, step, quantile).
+
+        The quantiles come in rising order. Options that are about a table's columns or times do not apply.
+        """
+        if stray := sorted(given.keys() - (Options.model_fields.keys() - {"sum_by", "explain"})):
+            raise InputError(f"predict_array has no option {stray[0]}. Give a table to predict instead.")
+        spec, options = split_options({"horizon": horizon, **given}, Notes())
+        self.check(options)
+        arrays = [_history(values, place) for place, values in enumerate(series)]
+        if not arrays:
+            return np.empty((0, 1 if options.total else horizon, len(set(options.quantiles))))
+        table = Table.of_steps("the arrays", spec, Panel.of_arrays(arrays))
+        forecast = Predictor(self.network, table, options).forecast(table.panel.lengths, notices := Notices(table.ids))
+        notices.tell()
+        return forecast.quantiles[:, 0]
 
     def forecast(
         self, data: TableInput, future: TableInput | None = None, *, horizon: int, **given: Unpack[Keywords]
@@ -110,3 +169,22 @@ class Forecaster:
             raise InputError("This model gives a single quantile, so it has no totals and nothing to calibrate.")
         if (options.context or 0) > self.network.architecture.context:
             notice(f"this model reads at most {self.network.architecture.context} steps of history.")
+
+
+def _frozen(network: Network, device: torch.device, dtype: torch.dtype) -> Network:
+    wanted = Execution(dtype, varlen=has_varlen(device, dtype))
+    return network.freeze(device, verified(wanted, network.architecture, device, False))
+
+
+def _as_bytes(tensors: Mapping[str, Any]) -> bytes:
+    return save({name: tensor.to_dense().cpu().contiguous() for name, tensor in tensors.items()})
+
+
+def _history(values: ArrayLike, place: int) -> np.ndarray:
+    try:
+        array = np.asarray(values, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Series {place} is not an array of numbers: {error}.") from None
+    if array.ndim != 1 or not array.size:
+        raise InputError(f"Series {place} has the shape {array.shape}. Give a list of one-dimensional histories.")
+    return np.where(np.isinf(array), np.nan, array)

@@ -9,10 +9,10 @@ import pandas as pd
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.future import with_plan
 from chronoforge.data.tables.opening.cells import Cells
-from chronoforge.data.tables.opening.files import TableInput, read_cells
+from chronoforge.data.tables.opening.files import TableInput
 from chronoforge.data.tables.parsing.keys import Keys, read_keys, static_keys
-from chronoforge.data.tables.parsing.rows import Rows, read_rows, wanted_columns
-from chronoforge.data.tables.reading import Cut, Snapshot
+from chronoforge.data.tables.parsing.rows import Rows, read_rows
+from chronoforge.data.tables.reading import Cut, Snapshot, open_table
 from chronoforge.data.tables.steps.survey import end_of_record
 from chronoforge.errors import InputError, notice
 from chronoforge.forecast.options import Options
@@ -29,8 +29,8 @@ class History(NamedTuple):
 
 def read_for_sums(cells: Cells, spec: TableSpec, sum_by: list[str]) -> tuple[Rows, Keys]:
     """The parts of a sum must start at one time, so the table's end is its today."""
-    rows, cells = read_rows(cells, spec), cells.without_empty_rows(spec.time_names[0])
-    id_names = rows.spec.id or []
+    rows = read_rows(cells, spec)
+    cells, id_names = cells.without_empty_rows(rows.spec.time_names[0]), rows.spec.id or []
     keys = static_keys(cells, sum_by, id_names, read_keys(cells, id_names, "--id").codes, "--sum-by")
     return replace(rows, as_of=end_of_record(rows) if rows.as_of is None else rows.as_of), keys
 
@@ -38,7 +38,7 @@ def read_for_sums(cells: Cells, spec: TableSpec, sum_by: list[str]) -> tuple[Row
 def read_history(data: TableInput, spec: TableSpec, options: Options, future: TableInput | None) -> History:
     if future is not None and not spec.known:
         raise InputError("A future table was given, but no column is known. Name its columns with --known.")
-    cells, horizon = read_cells(data, list(dict.fromkeys(wanted_columns(spec) + options.sum_by))), options.horizon
+    cells, horizon = open_table(data, [spec], options.sum_by), options.horizon
     rows, sums = read_for_sums(cells, spec, options.sum_by) if options.sum_by else (read_rows(cells, spec), None)
     del cells
     snapshot = Snapshot(rows)

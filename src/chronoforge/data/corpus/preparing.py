@@ -24,7 +24,7 @@ from chronoforge.data.corpus.store import MIN_STEPS, Store, StoreWriter
 from chronoforge.data.opening import check_sources
 from chronoforge.data.panel import Panel
 from chronoforge.data.tables.opening.files import read_files
-from chronoforge.data.tables.parsing.rows import wanted_columns
+from chronoforge.data.tables.parsing.shapes import long_cells
 from chronoforge.data.tables.reading import read_table
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, notice
@@ -119,7 +119,7 @@ def _prepare(source: RealSpec, folder: Path) -> None:
         writer = _written_by_file(folder, source, files)
     else:
         spec, root = source.table_spec, Path(source.path).expanduser() if isinstance(source, LocalSpec) else None
-        table = read_table(read_files(files, root, wanted_columns(spec), source.label), spec)
+        table = read_table(long_cells(lambda wanted: read_files(files, root, wanted, source.label), [spec]), spec)
         writer, facts = _written(folder, source.label, table.panel), _facts(table)
     if not writer.state["series"]:
         remove(folder)

@@ -1,5 +1,7 @@
 """The one reader for forecasts, backtests and training: a table as it stood on some day."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,8 @@ from chronoforge.data.tables.holidays import with_holidays
 from chronoforge.data.tables.opening.cells import Cells
 from chronoforge.data.tables.opening.files import TableInput, read_cells
 from chronoforge.data.tables.parsing.keys import names_of
-from chronoforge.data.tables.parsing.rows import Rows, read_rows, wanted_columns
+from chronoforge.data.tables.parsing.rows import Rows, read_rows
+from chronoforge.data.tables.parsing.shapes import long_cells
 from chronoforge.data.tables.resample import Periods
 from chronoforge.data.tables.steps.survey import mention_grids, survey_of
 from chronoforge.data.tables.table import Table, lay_out
@@ -77,8 +80,12 @@ class Snapshot:
         return Cut(with_holidays(table) if table.spec.holidays else table, self.origins)
 
 
+def open_table(data: TableInput | Cells, specs: Sequence[TableSpec], more: Sequence[str] = ()) -> Cells:
+    return data if isinstance(data, Cells) else long_cells(partial(read_cells, data), specs, more)
+
+
 def read_snapshot(data: TableInput | Cells, spec: TableSpec) -> Snapshot:
-    snapshot = Snapshot(read_rows(read_cells(data, wanted_columns(spec)), spec))
+    snapshot = Snapshot(read_rows(open_table(data, [spec]), spec))
     snapshot.check()
     return snapshot
 

@@ -13,8 +13,9 @@ from chronoforge.data.tables.absent import Filler
 from chronoforge.data.tables.parsing.keys import name_of, names_of
 from chronoforge.data.tables.parsing.numbers import labelled
 from chronoforge.data.tables.parsing.rows import Rows
+from chronoforge.data.tables.steps.grid import FIXED, Grid
 from chronoforge.data.tables.steps.survey import Survey
-from chronoforge.data.tables.steps.timeline import Timeline
+from chronoforge.data.tables.steps.timeline import Clock, Timeline
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,16 @@ class Table:
     categories: dict[str, list[str]]
     timeline: Timeline
     panel: Panel
+
+    @classmethod
+    def of_steps(cls, origin: str, spec: TableSpec, panel: Panel) -> Self:
+        """For series that come without a table: they have no ids, and their times are their clusters' step numbers."""
+        series, panel = (
+            np.arange(len(panel.lengths)),
+            replace(panel, clusters=np.unique(panel.clusters, return_inverse=True)[1]),
+        )
+        timeline = Timeline(Clock(is_steps=True), [Grid(FIXED, 1)], 0 * series, panel.starts)
+        return cls(origin, spec, pd.DataFrame({"id": series}), series, panel.clusters, {}, timeline, panel)
 
     def name(self, series: int) -> str:
         return name_of(self.ids, series)

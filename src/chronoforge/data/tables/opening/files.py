@@ -4,34 +4,48 @@ import csv
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
+import narwhals as nw
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
+from narwhals.typing import IntoFrame
 
 from chronoforge.data.tables.opening.cells import Cells, match_names
 from chronoforge.data.tables.opening.delimited import from_csv, from_workbook
 from chronoforge.data.tables.opening.folders import PARQUET_SUFFIXES, SHEET_SUFFIXES, partition_values, table_files
 from chronoforge.errors import InputError
 
-TableInput: TypeAlias = str | Path | pd.DataFrame
+TableInput: TypeAlias = str | Path | pd.DataFrame | pd.Series | IntoFrame
 
 
 def read_cells(data: TableInput | Cells, wanted: Sequence[str], name: str = "the table") -> Cells:
     if isinstance(data, Cells):
         return data
+    if isinstance(data, pd.Series):
+        # Its index is its times, and above them any ids.
+        names = [*("id" if name is None else name for name in data.index.names[:-1]), data.index.names[-1]]
+        data = data.rename_axis([*names[:-1], names[-1] if names[-1] in wanted else "timestamp"])
+        data = data.to_frame(data.name if data.name in wanted else "target")
     if isinstance(data, pd.DataFrame):
+        return _from_pandas(data, wanted, name)
+    if is_frame(data):
         return _from_frame(data, wanted, name)
     if not isinstance(data, str | Path):
         kind = f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}"
-        raise InputError(f"Give {name} as a pandas DataFrame or a file's path, not as {kind}.")
+        raise InputError(f"Give {name} as a pandas, polars or Arrow table, or a file's path, not as {kind}.")
     if data == "-":
         return _from_file(None, wanted)
     path = Path(data).expanduser()
     return read_files(table_files(path), path, wanted, str(path))
+
+
+def is_frame(data: object) -> bool:
+    return isinstance(nw.from_native(data, pass_through=True), nw.DataFrame | nw.LazyFrame)
 
 
 def read_files(files: Sequence[Path], root: Path | None, wanted: Sequence[str], origin: str) -> Cells:
@@ -59,7 +73,7 @@ def _from_file(path: Path | None, wanted: Sequence[str]) -> Cells:
     origin = str(path or "standard input")
     try:
         if path is None or not path.is_file():  # a pipe cannot seek
-            return from_csv(pa.py_buffer(path.read_bytes() if path else sys.stdin.buffer.read()), wanted, origin)
+            return from_csv(_piped(path or sys.stdin.buffer), wanted, origin)
         if path.suffix.lower() in SHEET_SUFFIXES:
             return from_workbook(path, wanted)
         if path.suffix.lower() in PARQUET_SUFFIXES:
@@ -76,6 +90,11 @@ def _from_file(path: Path | None, wanted: Sequence[str]) -> Cells:
         raise InputError(f"Cannot read {origin}: {error}. Save it again as Parquet or as UTF-8 CSV.") from None
 
 
+@lru_cache(1)  # a wide table is read twice
+def _piped(pipe: Path | BinaryIO) -> pa.Buffer:
+    return pa.py_buffer(pipe.read_bytes() if isinstance(pipe, Path) else pipe.read())
+
+
 def _with_partitions(cells: Cells, values: dict[str, str], wanted: Sequence[str]) -> Cells:
     columns, texts = cells.columns, list(values.values())
     for name, index in match_names(list(values), wanted, cells.origin).items():
@@ -84,7 +103,18 @@ def _with_partitions(cells: Cells, values: dict[str, str], wanted: Sequence[str]
     return replace(cells, columns=columns, header=[*cells.header, *values])
 
 
-def _from_frame(frame: pd.DataFrame, wanted: Sequence[str], origin: str) -> Cells:
+def _from_frame(data: Any, wanted: Sequence[str], origin: str) -> Cells:
+    frame = nw.from_native(data).lazy()
+    header = frame.collect_schema().names()
+    matches = match_names(header, wanted, origin)
+    table = frame.select([header[index] for index in matches.values()]).collect().to_arrow()
+    return Cells(origin, table.rename_columns(list(matches)), header)
+
+
+def _from_pandas(frame: pd.DataFrame, wanted: Sequence[str], origin: str) -> Cells:
+    dated = isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex)
+    if dated and frame.index.name is None and "timestamp" not in frame.columns:
+        frame = frame.rename_axis("timestamp")
     if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(levels)
     header = [str(name) for name in frame.columns]

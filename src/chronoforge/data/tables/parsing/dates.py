@@ -31,6 +31,10 @@ _SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 to 2050
 _REMEDY = "Write dates like 2024-01-31, or give --date-format (a source's `date_format`), such as %d/%m/%Y."
 
 
+class _AmbiguousError(InputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Times:
     """Distinct times, in microseconds since 1970 or in steps, and each row's index into them."""
@@ -55,6 +59,15 @@ def read_times(cells: Cells, spec: TableSpec, like: Times | None = None) -> Time
     codes, pairs = pd.factorize(times.codes.astype(np.int64) * len(times_of_day) + codes)
     days, nth = np.divmod(pairs, len(times_of_day))
     return Times(codes, times.wall[days] + times_of_day[nth], layout=times.layout)
+
+
+def reads_as_times(texts: list[str], spec: TableSpec) -> bool:
+    """Whether a header's cells are times. Those that could be read in two ways are, and are refused later."""
+    try:
+        _as_times(Cells("", pa.table({"time": texts}), []), "time", spec.date_format, None)
+    except InputError as error:
+        return isinstance(error, _AmbiguousError)
+    return True
 
 
 def end_of(spec: TableSpec, like: Times, clock: Clock) -> int:
@@ -149,7 +162,7 @@ def _as_times(cells: Cells, name: str, date_format: str | None, like: Times | No
         numbers = texts.str.replace(r"\.0+$", "", regex=True)
         layout = None if date_format else like.layout if like else _compact_layout(numbers.astype("int64").to_numpy())
         if not (date_format or like) and numbers.astype("int64").between(*_SPREADSHEET_DAYS).all():
-            raise InputError(
+            raise _AmbiguousError(
                 f"{where}: {texts[0]!r} could be a spreadsheet's serial date or a step number. Say which with "
                 "--date-format spreadsheet or --date-format steps (a source's `date_format`)."
             )
@@ -176,7 +189,7 @@ def _as_times(cells: Cells, name: str, date_format: str | None, like: Times | No
         layout = like.layout
     elif rivals := [parsed for parsed in whole.values() if not parsed.equals(readings[layout])]:
         example = texts[(rivals[0] != readings[layout]).argmax()]
-        raise InputError(f"{where}: {example!r} could have the day or the month first. {_REMEDY}")
+        raise _AmbiguousError(f"{where}: {example!r} could have the day or the month first. {_REMEDY}")
     return Times(codes, checked(readings[layout]), layout=layout)
 
 

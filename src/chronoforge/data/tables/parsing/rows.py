@@ -21,6 +21,7 @@ from chronoforge.data.tables.parsing.repeats import (
     stops_in_mid_day,
     too_many_copies,
 )
+from chronoforge.data.tables.parsing.shapes import settled
 from chronoforge.data.tables.steps.grid import DAY, FIXED, HOUR, WEEK, parse_frequency
 from chronoforge.data.tables.steps.timeline import Clock
 from chronoforge.errors import InputError, notice
@@ -93,16 +94,8 @@ class Rows:
         )
 
 
-def wanted_columns(*specs: TableSpec) -> list[str]:
-    names: list[str] = []
-    for spec in specs:
-        names += [*(["id"] if spec.id is None else spec.id), *spec.time_names, *roles_of(spec), *spec.group_by]
-    return list(dict.fromkeys(names))
-
-
 def read_rows(cells: Cells, spec: TableSpec) -> Rows:
-    if spec.id is None:
-        spec = spec.but(id=["id"] if "id" in cells and "id" not in (*spec.time_names, *spec.target_names) else [])
+    spec = settled(spec, cells)
     if spec.order_lines and spec.absent is None:
         spec = spec.but(absent="zero")
     cells, roles = cells.without_empty_rows(spec.time_names[0]), roles_of(spec)

@@ -176,3 +176,9 @@ def test_an_item_with_one_sale_keeps_the_tables_day_of_the_month():
 def test_closed_days_show_in_hours_whose_zeros_are_left_out():
     grid = opened(HOURS[: 24 * 42], range(6), 7, 17)
     assert times(read(shop(grid).sample(frac=0.9, random_state=0), absent="zero"), 300) == grid[:300].tolist()
+
+
+def test_a_late_thursday_opens_that_evening_and_no_other():
+    usual, late = opened(HOURS, range(6), 9, 17), opened(HOURS, [3], 18, 20)
+    grid = usual.union(late)
+    assert times(read(shop(usual.union(late[-6:]))), len(grid)) == grid.tolist()

@@ -66,7 +66,9 @@ def _closed(series: np.ndarray, slots: np.ndarray, grid: Grid, absent: str) -> n
     opening = (np.diff(day, prepend=0) != 0) | (np.diff(series, prepend=-1) != 0)
     worked_days = np.bincount((series * 7 + day % 7)[opening], minlength=shape[0] * 7)
     days = worked_days.reshape(shape), chances.max(axis=2, keepdims=True)
-    closed = never(rows, chances, FEWEST_WEEKS, _gap_rate(rows, chances, 1)) | never(*days, FEWEST_WEEKS)
+    # An hour that seldom has a sale on other days may well have had none on this one.
+    quiet = _gap_rate(rows, chances, 1) if absent == "zero" else 0.0
+    closed = never(rows, chances, FEWEST_WEEKS, quiet) | never(*days, FEWEST_WEEKS)
     worked = days[0] > 0  # days off say nothing about hours
     closed |= never(rows.sum(axis=1, keepdims=True), (chances * worked).sum(axis=1, keepdims=True), FEWEST_DAYS)
     if absent != "zero":

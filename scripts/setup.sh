@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Sourced by the other scripts: creates .venv with the project and its `extras`, and activates it.
+# Creates .venv with the project and its `extras`. The other scripts source this, which also activates it.
+[ "${BASH_SOURCE[0]}" != "$0" ] || set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 torch=torch==2.13.0
 wanted="$(cksum <"$root/pyproject.toml") ${extras:-}"
@@ -8,11 +9,21 @@ wanted="$(cksum <"$root/pyproject.toml") ${extras:-}"
 # shellcheck source=/dev/null
 . "$root/.venv/bin/activate"
 
+# TORCH_BUILD, such as cu130, cu126 or cpu, chooses torch's build, and replaces any other.
+if [ -n "${TORCH_BUILD:-}" ]; then
+    pip install --quiet "$torch+$TORCH_BUILD" --index-url "https://download.pytorch.org/whl/$TORCH_BUILD"
+fi
+
+# A login node has no GPU itself, but its cluster may.
+has_gpus() {
+    nvidia-smi -L >/dev/null 2>&1 || [[ $(timeout 10 sinfo --noheader --format=%G 2>/dev/null) == *gpu* ]]
+}
+
 if ! grep -qsxF "$wanted" "$root/.venv/installed"; then
     if ! python -c 'import importlib.metadata as m; m.version("torch")' 2>/dev/null; then
         echo "Installing torch" >&2
         # On Linux, PyPI's torch brings gigabytes of CUDA, so without a GPU a CPU build is tried first.
-        if [ "$(uname)" != Linux ] || nvidia-smi -L >/dev/null 2>&1 || ! {
+        if [ "$(uname)" != Linux ] || has_gpus || ! {
             pip install --quiet "$torch+cpu" 2>/dev/null ||
                 pip install --quiet --retries 1 "$torch+cpu" --index-url https://download.pytorch.org/whl/cpu
         }; then

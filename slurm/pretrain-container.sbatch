@@ -11,5 +11,6 @@
 #SBATCH --open-mode=append
 
 # Pyxis. The home folder holds the prepared data and the W&B login.
-. slurm/run_ranks.sh --container-image="${IMAGE:?}" --container-mount-home --container-mounts="$PWD:$PWD" \
+[ ! -f "${IMAGE:?}" ] || IMAGE=$(realpath -- "$IMAGE") # or it would be looked for in a registry
+. slurm/run_ranks.sh --container-image="$IMAGE" --container-mount-home --container-mounts="$PWD:$PWD" \
     --container-workdir="$PWD" chronoforge train pretrain-small "$@"

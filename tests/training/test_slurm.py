@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from helpers import ROOT, metrics, model_bytes, wait_for, write_config, write_examples
 from mock_hub import serving
@@ -76,6 +77,8 @@ def test_a_two_node_job_survives_the_time_limit_and_preemption(cluster, capsys, 
     assert main(["submit", "run.yaml", "--nodes", "2", "--time", "30", "--setup", "echo set up", *overrides]) == 0
     job = capsys.readouterr().out.split()[-1]
     log_file = run / f"slurm-{job}.log"
+    Path("run.yaml").rename("as_submitted.yaml")  # the job and its restarts go by what was submitted
+    write_config(train={"steps": 3})
 
     wait_for(lambda: newest_step(run))
     slurm("scancel", "--signal=USR1", job)
@@ -94,7 +97,34 @@ def test_a_two_node_job_survives_the_time_limit_and_preemption(cluster, capsys, 
     assert yaml.safe_load((run / "config.yaml").read_text())["wandb"]["name"] == name
     assert not Path("hacked").exists()
     assert len({path.name for path in run.glob("wandb/offline-run-*/*.wandb")}) == 1
-    assert model_bytes(run) == model_bytes(train("run.yaml", {"train.devices": 2}))
+    assert model_bytes(run) == model_bytes(train("as_submitted.yaml", {"train.devices": 2}))
+
+
+def test_submit_check_waits_for_the_nodes_and_leaves_only_its_log(cluster, capsys):
+    assert main(["submit", write_config(), "--nodes", "2", "--time", "12:00:00", "--check"]) == 0
+    said = capsys.readouterr()
+    job = said.out.split()[-1]
+    assert "2 ranks reach each other" in said.err and "The check passed" in said.err
+    assert os.listdir("runs/run") == [f"slurm-{job}.log"]
+    assert "TimeLimit=00:15:00" in slurm("scontrol", "show", "job", job)
+
+
+@pytest.mark.skipif(bool(torch.version.cuda), reason="it takes a CPU build")
+@pytest.mark.parametrize(
+    "flags", [["--sbatch=--gres=gpu:2"], ["--sbatch=--gpus-per-task=1", "--sbatch=--ntasks-per-node=2", "--check"]]
+)
+def test_a_job_that_cannot_use_its_gpus_fails_on_each_rank_with_the_remedy(cluster, capsys, monkeypatch, flags):
+    command = ["submit", write_config(), "--nodes", "1", "--cpus-per-task", "1", *flags]
+    assert main(command) == 2
+    assert "is a CPU build" in capsys.readouterr().err and not Path("runs").exists()
+
+    monkeypatch.setattr("chronoforge.training.cluster.slurm.is_cpu_build", lambda: False)  # replaced while it is queued
+    assert main(command) == ("--check" in flags)
+    job = capsys.readouterr().out.split()[-1]
+    assert finish(job) == "FAILED"
+    log = Path(f"runs/run/slurm-{job}.log").read_text()
+    assert (log.count("Slurm gave this job GPUs"), log.count("TORCH_BUILD")) == (2, 2), log
+    assert not Path("runs/run/run.json").exists()
 
 
 def test_a_shipped_script_runs_and_a_failure_is_reported(cluster, monkeypatch):
@@ -142,7 +172,7 @@ def test_dry_run_prints_the_script_and_changes_nothing(capsys):
     script = capsys.readouterr().out
     for flag in ("nodes=4", "ntasks-per-node=8", "gpus-per-node=8", "partition=gpu", 'account="a b"', "qos=high"):
         assert f"\n#SBATCH --{flag}\n" in script
-    assert "set -- --container-image=x.sqsh" in script
+    assert f"set -- --container-image={Path.cwd()}/x.sqsh " in script
     assert not os.listdir()
 
 

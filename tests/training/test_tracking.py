@@ -4,15 +4,17 @@ import json
 import os
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from helpers import COMMAND, metrics, write_config
 from mock_hub import QuietHandler, serving
+from mock_wandb import SweepServer
 from wandb.proto.wandb_internal_pb2 import Record
 
 from chronoforge import train
-from chronoforge.training.loggers.wandb_run import choose_mode
+from chronoforge.training.loggers.wandb_login import choose_mode
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 
@@ -63,6 +65,49 @@ def test_auto_is_online_only_for_a_user_who_is_logged_in(monkeypatch):
     assert choose_mode() == "online"
     monkeypatch.setenv("WANDB_MODE", "offline")
     assert choose_mode() == "offline"
+    monkeypatch.delenv("WANDB_MODE")
+    wandb_command("offline")
+    assert choose_mode() == "offline"
+
+
+class ResumingServer(SweepServer):
+    """It also tells a client how far a run has got."""
+
+    def __init__(self):
+        super().__init__({"parameters": {}})
+
+    def graphql(self, query, variables):
+        if "RunResumeStatus" not in query:
+            return super().graphql(query, variables)
+        rows, empty = self.history[variables["name"]], dict.fromkeys(("summaryMetrics", "config"), "{}")
+        bucket = empty | {"id": "b", "name": variables["name"], "eventsTail": "[]", "wandbConfig": '{"t": 1}'}
+        bucket |= {"historyLineCount": len(rows), "historyTail": json.dumps([json.dumps(row) for row in rows[-1:]])}
+        return {"model": {"id": "p", "name": variables["project"], "bucket": bucket if rows else None}}
+
+
+def wandb_command(*words):
+    subprocess.run([sys.executable, "-m", "wandb", *words], check=True, timeout=200)
+
+
+def test_restarts_online_and_synced_give_one_history_on_a_server_of_ones_own(monkeypatch):
+    monkeypatch.setenv("NETRC", str(Path("netrc").absolute()))
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(Path("settings").absolute()))
+    server = ResumingServer()
+    program = (
+        "from pathlib import Path; from chronoforge.config.schema import WandbConfig\n"
+        "from chronoforge.training.loggers.wandb_run import WandbRun\n"
+        "for restart, mode in enumerate(['auto', 'auto', 'offline', 'offline']):\n"
+        "    (folder := Path(f'start{restart}')).mkdir()\n"
+        "    run = WandbRun(WandbConfig(mode=mode), {}, folder, 'one')\n"
+        "    run.write([{'step': 3 * restart + step} for step in range(3)], True)\n"
+        "    run.close()"
+    )
+    with serving(server.handler()) as url:
+        wandb_command("login", "--host", url, KEY)
+        subprocess.run([sys.executable, "-c", program], check=True, timeout=200)
+        assert len(server.history["one"]) == 6
+        wandb_command("sync", *sorted(Path().glob("start*/wandb/offline-run-*")))
+    assert [(row["_step"], row["step"]) for row in server.history["one"]] == [(step, step) for step in range(12)]
 
 
 class Outage(QuietHandler):

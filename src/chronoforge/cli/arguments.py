@@ -15,7 +15,7 @@ _DASHED_KEY = re.compile(r"^--(?=(run|model|data|train|wandb|\w+\.[\w.]+)=)")
 
 def parse(argv: Sequence[str]) -> dict[str, Any]:
     parser = _parser()
-    takes_keys = bool(argv) and argv[0] in ("train", "submit", "data")
+    takes_keys = bool(argv) and argv[0] in ("train", "check", "submit", "data")
     words = [_DASHED_KEY.sub("", word) if takes_keys else word for word in argv]
     known, rest = parser.parse_known_args(words)
     # argparse stops collecting overrides at the first option; they may stand on either side of one.
@@ -35,6 +35,7 @@ def _parser() -> ArgumentParser:
     top = parser.add_subparsers(required=True, metavar="COMMAND")
 
     _config(add_command(top, "train", commands.train, "pretrain or fine-tune; the same command resumes"))
+    _config(add_command(top, "check", commands.check, "rehearse a run for a minute, and say where it would fail"))
 
     add_table_commands(top)
 
@@ -78,4 +79,5 @@ def _submit(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--image", help="run in this container image")
     parser.add_argument("--runtime", choices=["apptainer", "pyxis"], default="apptainer", help="what runs --image")
+    parser.add_argument("--check", action="store_true", help="run `check` on the nodes instead, and wait for it")
     parser.add_argument("--dry-run", action="store_true", help="print the batch script and queue nothing")

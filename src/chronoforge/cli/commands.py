@@ -12,6 +12,13 @@ def train(config: str, overrides: list[str]) -> None:
     api.train(config, parse_overrides(overrides))
 
 
+def check(config: str, overrides: list[str]) -> None:
+    from chronoforge.config.loading import load_config, parse_overrides
+    from chronoforge.training.cluster.launch import CHECK, launch
+
+    launch(load_config(config, parse_overrides(overrides)), CHECK)
+
+
 def evaluate(model: str, precision: str, device: str, tasks: Path, context: int | None, out: Path | None) -> None:
     from chronoforge.evaluation import fev_tasks
     from chronoforge.files import write_text
@@ -25,8 +32,9 @@ def evaluate(model: str, precision: str, device: str, tasks: Path, context: int 
 
 def submit(config: str, overrides: list[str], dry_run: bool, **job: Any) -> None:
     from chronoforge.training.cluster import slurm
+    from chronoforge.training.cluster.job import Job
 
-    slurm.submit(config, overrides, slurm.Job(**job), dry_run)
+    slurm.submit(config, overrides, Job(**job), dry_run)
 
 
 def prepare(config: str, overrides: list[str]) -> None:

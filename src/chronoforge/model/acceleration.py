@@ -12,6 +12,7 @@ from chronoforge.errors import notice
 from chronoforge.model.block import Execution
 from chronoforge.model.network import Network
 
+FAST_PATHS = {"variable-length attention": "varlen", "torch.compile": "compiler"}  # and their fields of Execution
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}  # of the norm of the outputs, and of each gradient
 
 
@@ -25,7 +26,7 @@ def verified(wanted: Execution, architecture: Architecture, device: torch.device
     network = Network.fresh(architecture.but(blocks=2, routing=modes), seed=0, neutral=False).to(device)
     batch = probe_batch(architecture).to(device)
     expected = _results(network, batch, trusted, training)
-    for name, field in (("variable-length attention", "varlen"), ("torch.compile", "compiler")):
+    for name, field in FAST_PATHS.items():
         trial = replace(trusted, **{field: getattr(wanted, field)})
         if trial == trusted:
             continue

@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from chronoforge.batch import Sets
 
@@ -10,6 +11,8 @@ SMALL_BUCKET = 2**24  # multiplications in Q K^T
 SCORES_AT_ONCE = 2**23
 SHORT_SET = 64  # a GPU's fused kernels work on tiles of this many tokens or more
 MAX_VARLEN_SETS = 65_535  # the kernel's grid
+# Not cuDNN, which builds a graph for each new shape, and nearly every batch has one.
+FUSED_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, sets: Sets, heads: int, varlen: bool = False) -> Tensor:
@@ -19,7 +22,9 @@ def attend(q: Tensor, k: Tensor, v: Tensor, sets: Sets, heads: int, varlen: bool
         from torch.nn.attention.varlen import varlen_attn
 
         _, queries, keys = map(max, zip(*sets.buckets, strict=True))
-        return varlen_attn(q, k, v, sets.query_starts, sets.key_starts, queries, keys).flatten(1)  # type: ignore[union-attr]
+        # A window as wide as any set changes nothing, but torch 2.14 has no other way to rule out cuDNN.
+        whole = varlen_attn(q, k, v, sets.query_starts, sets.key_starts, queries, keys, window_size=(keys, keys))
+        return whole.flatten(1)  # type: ignore[union-attr]
 
     pieces = []
     for count, queries, keys in sets.buckets:
@@ -42,7 +47,8 @@ def _attend_bucket(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     dtype, keys = v.dtype, k.shape[2]
     small = v.is_cpu and torch.is_grad_enabled() and q.numel() * keys < SMALL_BUCKET
     if not small and (dtype == torch.float32 if v.is_cpu else keys >= SHORT_SET):
-        return F.scaled_dot_product_attention(q, k, v)
+        with sdpa_kernel(FUSED_KERNELS):
+            return F.scaled_dot_product_attention(q, k, v)
     # In bfloat16 a CPU compiles each new shape first, which outlasts a small bucket's whole work in float32.
     work = torch.float32 if small else dtype
     q, k, v = (x.to(work, memory_format=torch.contiguous_format).contiguous() for x in (q, k, v))

@@ -9,44 +9,66 @@ import tempfile
 import time
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
 
 import torch
 
 from chronoforge import signals
 from chronoforge.config.schema import Config, TrainConfig
 from chronoforge.errors import InputError, RunError
+from chronoforge.model.gpus import require_working_gpu
 from chronoforge.training.cluster.world import World
 from chronoforge.training.learning.settings import starting_architecture
 
+# By name, so that only the ranks import them.
+TRAIN, CHECK = "chronoforge.training.run.fit:run_rank", "chronoforge.training.check.job:check_rank"
 GRACE_SECONDS = 10  # for the other ranks to report, once one has failed
 
 
-def launch(config: Config) -> bool:
-    """Train to the end. True in the one process that should report on the new model."""
+def launch(config: Config, work: str = TRAIN) -> bool:
+    """Call `work` on every rank. True in the one process that should report on a new model."""
     train = config.train
     require_strategy(train)
+    _require_given_gpus()
     world = World.from_environment()
     if world.launched:
-        if train.devices not in ("auto", world.local_size) or train.nodes not in (1, world.nodes):
-            raise InputError(
-                f"train.devices={train.devices} and train.nodes={train.nodes} do not fit the {world.size} launched "
-                f"ranks, {world.local_size} on each node. Change them, or leave them out."
-            )
+        _require_fit(train, world)
     elif train.nodes > 1:
         raise InputError(f"train.nodes={train.nodes} needs a launcher. Use `chronoforge submit`, srun or torchrun.")
     else:
         devices = _automatic_devices(config) if train.devices == "auto" else train.devices
+        if torch.cuda.is_available() and devices > torch.cuda.device_count():
+            raise InputError(f"train.devices={devices}, but there are {torch.cuda.device_count()} GPU(s). Use fewer.")
         if devices > 1 or train.strategy != "ddp":
-            return _run_local_ranks(config, devices)
-
-    from chronoforge.training.run.fit import run_rank
-
-    return run_rank(config, world)
+            return _run_local_ranks(config, devices, work)
+    return resolve_name(work)(config, world)
 
 
 def require_strategy(train: TrainConfig) -> None:
     if train.strategy != "ddp" and not find_spec("deepspeed"):
         raise InputError(f"train.strategy={train.strategy} needs DeepSpeed. Install chronoforge's `deepspeed` extra.")
+
+
+def _require_given_gpus() -> None:
+    """Or the job would hold them, and train on the CPU."""
+    env = os.environ
+    # The first two list indices, among which 0 is a GPU. The third is a count.
+    given = env.get("SLURM_JOB_GPUS") or env.get("SLURM_STEP_GPUS") or env.get("SLURM_GPUS_ON_NODE", "").strip("0")
+    if given and not torch.cuda.is_available():
+        require_working_gpu(torch.device("cuda"), f"Slurm gave this job GPUs on {socket.gethostname()}")
+
+
+def _require_fit(train: TrainConfig, world: World) -> None:
+    """Unless the launcher says how many ranks a node has, any even split may be the true one."""
+    told = "LOCAL_WORLD_SIZE" in os.environ or "RANK" not in os.environ
+    splits = [world.local_size] if told else [count for count in range(1, world.size + 1) if world.size % count == 0]
+    if train.devices != world.size / train.nodes and not any(
+        train.devices in ("auto", count) and train.nodes in (1, world.size // count) for count in splits
+    ):
+        raise InputError(
+            f"train.devices={train.devices} and train.nodes={train.nodes} do not fit the {world.size} launched ranks"
+            f"{f', {world.local_size} on each node' * told}. Change them, or leave them out."
+        )
 
 
 def _automatic_devices(config: Config) -> int:
@@ -59,7 +81,7 @@ def _automatic_devices(config: Config) -> int:
     return max(1, min(torch.get_num_threads(), train.batch_tokens // 1024))
 
 
-def _run_local_ranks(config: Config, count: int) -> bool:
+def _run_local_ranks(config: Config, count: int, work: str) -> bool:
     """Unlike Lightning's launcher, this does not run the caller's script again, so it works from any Python."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -74,7 +96,7 @@ def _run_local_ranks(config: Config, count: int) -> bool:
         (exchange / "config.json").write_text(config.model_dump_json(), encoding="utf-8")
         ranks = [
             subprocess.Popen(
-                [sys.executable, "-P", "-m", "chronoforge.training.cluster.rank", folder],
+                [sys.executable, "-P", "-m", "chronoforge.training.cluster.rank", folder, work],
                 env=environment | dict.fromkeys(("RANK", "LOCAL_RANK"), str(rank)),
                 stdin=subprocess.PIPE,
             )

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
+from pkgutil import resolve_name
 
 from chronoforge import signals
 from chronoforge.errors import InputError, RunError
@@ -16,17 +17,16 @@ def _die_with_launcher() -> None:
     os._exit(1)
 
 
-def main(exchange: Path) -> int:
+def main(exchange: Path, work: str) -> int:
     threading.Thread(target=_die_with_launcher, daemon=True).start()
     with signals.noting(signal.SIGUSR1):
         from chronoforge.config.schema import Config
         from chronoforge.training.cluster.world import World
-        from chronoforge.training.run.fit import run_rank
 
         world = World.from_environment()
         outcome: bool | Exception
         try:
-            outcome = run_rank(Config.model_validate_json((exchange / "config.json").read_bytes()), world)
+            outcome = resolve_name(work)(Config.model_validate_json((exchange / "config.json").read_bytes()), world)
         except (InputError, RunError) as error:
             outcome = error
         (exchange / str(world.rank)).write_bytes(pickle.dumps(outcome))
@@ -34,4 +34,4 @@ def main(exchange: Path) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2]))

@@ -6,57 +6,39 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from lightning import Callback
 from lightning.pytorch.loggers import Logger
 
-from chronoforge.config.loading import load_config, parse_overrides
+from chronoforge.config.loading import dump_config, load_config, parse_overrides
 from chronoforge.config.schema import Config
-from chronoforge.data.corpus.preparing import cache_folder, prepare_sources
-from chronoforge.errors import InputError
+from chronoforge.data.corpus.preparing import prepare_sources
+from chronoforge.errors import InputError, RunError, notice
+from chronoforge.model.gpus import REMEDY, is_cpu_build
 from chronoforge.training.callbacks.scoring import Tasks, scores_while_training
+from chronoforge.training.cluster.container import caches, container_words, image_file
+from chronoforge.training.cluster.job import Job
 from chronoforge.training.cluster.launch import require_strategy
 from chronoforge.training.cluster.world import World
 from chronoforge.training.learning.export import input_records
 from chronoforge.training.run.folder import RunFolder
 
-WARNING_SECONDS = 180
 _SECRET = re.compile(r"(WANDB_API_KEY|HF_TOKEN)=[\"']?\w|wandb\s+login\s+\w")
-
 _RUN_RANKS = Path(__file__).parents[2] / "slurm" / "run_ranks.sh"
-
-
-@dataclass(frozen=True)
-class Job:
-    nodes: int
-    gpus_per_node: int = 0
-    cpus_per_task: int | None = None
-    partition: str | None = None
-    account: str | None = None
-    time: str | None = None
-    flags: Sequence[str] = ()
-    setup: Sequence[str] = ()
-    image: str | None = None
-    runtime: str = "apptainer"
 
 
 def submit(name: str, overrides: Sequence[str], job: Job, dry_run: bool) -> None:
     overrides = [*overrides, f"train.nodes={job.nodes}"]
-    if job.gpus_per_node:
-        overrides.append(f"train.devices={job.gpus_per_node}")
+    if job.node_tasks:
+        overrides.append(f"train.devices={job.node_tasks}")
     config = load_config(name, parse_overrides(overrides))
     tasks = 1 if config.train.devices == "auto" else config.train.devices
     script = batch_script(config, [name, *overrides], job, tasks)
-    if not job.image:
-        require_strategy(config.train)
-        for key, base in (("callbacks", Callback), ("loggers", Logger)):
-            for spec in getattr(config.train, key):
-                spec.checked_class(f"train.{key}", base)
-    if not dry_run and not shutil.which("sbatch"):
-        raise InputError("There is no sbatch here. Run this on the cluster's login node, or add --dry-run.")
+    _require_software(config, job, dry_run)
 
     # The login node has the network that compute nodes may lack, and its time costs no allocation.
     folder = RunFolder(config)
@@ -69,33 +51,70 @@ def submit(name: str, overrides: Sequence[str], job: Job, dry_run: bool) -> None
     elif dry_run:
         print(script, end="")
     else:
-        folder.path.mkdir(parents=True, exist_ok=True)
-        queued = subprocess.run(["sbatch"], input=script, text=True, capture_output=True, check=False)
+        for path in [folder.path, *(caches(config).values() if job.image else ())]:
+            path.mkdir(parents=True, exist_ok=True)
+        _queue(config, folder.path.absolute(), job, tasks)
+
+
+def _require_software(config: Config, job: Job, dry_run: bool) -> None:
+    """A dry run may be for another machine, so it is not held to this one's build, image or Slurm."""
+    lacking = ""
+    if not job.image:
+        require_strategy(config.train)
+        for key, base in (("callbacks", Callback), ("loggers", Logger)):
+            for spec in getattr(config.train, key):
+                spec.checked_class(f"train.{key}", base)
+        if job.has_gpus and is_cpu_build():
+            lacking = f"The job asks for GPUs, but torch {torch.__version__} is a CPU build, with no CUDA. {REMEDY}"
+    # An absolute path may lead to the nodes' own disks.
+    elif (image := image_file(job)) and not image.exists() and not job.image.startswith("/"):
+        lacking = f"There is no image {image}. Build it, or correct --image."
+    if lacking and dry_run:
+        notice(lacking)
+    elif lacking:
+        raise InputError(lacking)
+    if not dry_run and not shutil.which("sbatch"):
+        raise InputError("There is no sbatch here. Run this on the cluster's login node, or add --dry-run.")
+
+
+def _queue(config: Config, folder: Path, job: Job, tasks: int) -> None:
+    """The job gets a copy of the config, out of reach of later edits. It is private, as a logger may be given a key."""
+    with tempfile.NamedTemporaryFile(prefix="submitted-", suffix=".yaml", dir=folder, delete=False) as copy:
+        copy.write(dump_config(config).encode())
+    script = batch_script(config, [copy.name], job, tasks)
+    if job.check:
+        notice("waiting for the check to start and end.")
+    command = ["sbatch", *["--wait"] * job.check]
+    queued = subprocess.run(command, input=script, text=True, capture_output=True, check=False)
+    print(queued.stdout, end="", flush=True)
+    number = re.search(r"\d+", queued.stdout)
+    if job.check or queued.returncode:
+        Path(copy.name).unlink()
+    if queued.returncode and not number:
+        raise InputError(f"Slurm refused the job. {queued.stderr.strip()}")
+    if job.check and number:
+        log = folder / f"slurm-{number[0]}.log"
+        if log.exists():
+            print(log.read_text(errors="replace"), end="", file=sys.stderr)
         if queued.returncode:
-            raise InputError(f"Slurm refused the job. {queued.stderr.strip()}")
-        print(queued.stdout, end="")
+            raise RunError(f"The check failed on the nodes, with status {queued.returncode}. Its log is {log}.")
 
 
 def batch_script(config: Config, arguments: Sequence[str], job: Job, tasks: int) -> str:
     folder = Path(config.run.dir).expanduser().absolute()
     options = {
-        "job-name": folder.name,
-        "nodes": job.nodes,
-        "ntasks-per-node": tasks,
-        "gpus-per-node": job.gpus_per_node or None,
-        "cpus-per-task": job.cpus_per_task or (8 if job.gpus_per_node else 1),
-        "partition": job.partition,
-        "account": job.account,
-        "time": job.time,
+        "job-name": "check-" * job.check + folder.name,
+        **job.options(tasks),
         "chdir": Path.cwd(),
         "output": f"{str(folder).replace('%', '%%')}/slurm-%j.log",
         "open-mode": "append",
-        "signal": f"USR1@{_warning_seconds(job.time)}",
     }
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
-    program = ["chronoforge"] if job.image else [sys.executable, "-P", "-m", "chronoforge"]
-    command = shlex.join([*_container(job, config, folder), *program, "train", "--", *arguments])
-    directives = [_directive(flag) for flag in [*flags, "--requeue", *job.flags]]
+    program = [sys.executable, "-P", "-m", "chronoforge"]
+    if job.image:
+        program = [*container_words(job, config, arguments[0]), "chronoforge"]
+    command = shlex.join([*program, "check" if job.check else "train", "--", *arguments])
+    directives = [_directive(flag) for flag in [*flags, *job.last_flags()]]
     running = _RUN_RANKS.read_text().split("\n", 2)[2]  # without its heading
     script = "\n".join(["#!/bin/bash", *directives, "", *job.setup, f"set -- {command}", running])
     keys = [key for name in ("WANDB_API_KEY", "HF_TOKEN") if len(key := os.environ.get(name, "")) > 8]
@@ -107,14 +126,6 @@ def batch_script(config: Config, arguments: Sequence[str], job: Job, tasks: int)
     return script
 
 
-def _warning_seconds(limit: str | None) -> int:
-    """A short job must get to train before it is warned. Slurm reads M, M:S, H:M:S, and D-H with :M and :S."""
-    match = re.fullmatch(r"(?:0+-)?(?:(0+):(?=\d+:))?(\d+)(?::(\d+))?", limit or "")
-    if not match or ("-" in match[0] and not match[1]):
-        return WARNING_SECONDS
-    return min(WARNING_SECONDS, (60 * int(match[2]) + int(match[3] or 0)) // 3) or WARNING_SECONDS
-
-
 def _directive(flag: str) -> str:
     name, equals, value = (flag if flag.startswith("-") else f"--{flag}").partition("=")
     if not re.fullmatch(r"--[a-z][a-z-]*", name) or not flag.isprintable():
@@ -122,24 +133,3 @@ def _directive(flag: str) -> str:
     if re.search(r"[^\w@%+=:,./-]", value):
         value = '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
     return f"#SBATCH {name}{equals}{value}"
-
-
-def _container(job: Job, config: Config, run: Path) -> list[str]:
-    if not job.image:
-        return []
-    from huggingface_hub.constants import HF_HOME
-
-    named = [
-        config.model.init,
-        config.train.teacher,
-        config.run.score_on,
-        *(getattr(source, "path", None) for source in config.data.sources),
-    ]
-    paths = [Path.cwd(), run, cache_folder(config), Path(HF_HOME), *(Path(path).expanduser() for path in named if path)]
-    mounted = [path.absolute() for path in paths if path.exists() or path == run]
-    mounts = ",".join(f"{path}:{path}" for path in dict.fromkeys(mounted))
-    caches = ["env", f"CHRONOFORGE_CACHE={cache_folder(config).absolute()}", f"HF_HOME={HF_HOME}"]
-    if job.runtime == "pyxis":
-        flags = {"image": job.image, "mounts": mounts, "workdir": Path.cwd()}
-        return [*(f"--container-{name}={value}" for name, value in flags.items()), *caches]
-    return ["apptainer", "exec", *(["--nv"] if job.gpus_per_node else []), "--bind", mounts, job.image, *caches]

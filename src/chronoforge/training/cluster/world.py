@@ -1,9 +1,12 @@
 """The ranks of a job, and how they agree."""
 
+import atexit
 import os
+import signal
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -15,12 +18,15 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from chronoforge.config.schema import TrainConfig
-from chronoforge.errors import InputError, RunError
+from chronoforge.errors import InputError, RunError, notice
+from chronoforge.model.gpus import require_working_gpu
+from chronoforge.training.cluster.meeting import INTERFACE_REMEDY, local_places, meet, require_routes
 
 if TYPE_CHECKING:
     import lightning
 
 Result = TypeVar("Result")
+EXIT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -41,8 +47,8 @@ class World:
     def from_environment(cls) -> "World":
         env = os.environ
         if "RANK" in env and "WORLD_SIZE" in env:
-            rank, size = int(env["RANK"]), int(env["WORLD_SIZE"])
-            return cls(rank, size, int(env.get("LOCAL_RANK", 0)), int(env.get("LOCAL_WORLD_SIZE", 1)), True)
+            rank, size, local_rank = int(env["RANK"]), int(env["WORLD_SIZE"]), int(env.get("LOCAL_RANK", 0))
+            return cls(rank, size, local_rank, int(env.get("LOCAL_WORLD_SIZE", local_rank + 1)), True)
         size = int(env.get("SLURM_STEP_NUM_TASKS", 1))
         if size == 1:
             return cls()
@@ -63,36 +69,67 @@ class World:
     def device(self) -> torch.device:
         if self.trainers_device:
             return self.trainers_device
-        return torch.device("cuda", self.local_rank) if torch.cuda.is_available() else torch.device("cpu")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        return torch.device("cuda", self.local_rank if self.local_size <= torch.cuda.device_count() else 0)
 
     @contextmanager
-    def joined(self, train: TrainConfig) -> Iterator[None]:
+    def joined(self, train: TrainConfig) -> Iterator["World"]:
+        """Yield this rank's place as the ranks settle it between them."""
         if not self.launched:
-            yield
+            self._take_device()
+            yield self
             return
-        if "MASTER_ADDR" not in os.environ or "MASTER_PORT" not in os.environ:
-            raise InputError("Set MASTER_ADDR and MASTER_PORT, as the scripts of `chronoforge submit` do.")
-        # Lightning and DeepSpeed read torchrun's variables, whoever launched us.
-        os.environ.update(RANK=str(self.rank), WORLD_SIZE=str(self.size), LOCAL_RANK=str(self.local_rank))
-        os.environ["GROUP_RANK"] = str(self.rank // self.local_size)
-        if self.device.type == "cuda":
-            if self.local_size > torch.cuda.device_count():
-                raise InputError(f"{self.local_size} ranks a node see {torch.cuda.device_count()} GPU(s). Use fewer.")
-            torch.cuda.set_device(self.device)
-        backend = dist.get_default_backend_for_device(self.device)
-        dist.init_process_group(backend, timeout=timedelta(minutes=train.timeout_minutes))
+        world = self._connect(timedelta(minutes=train.timeout_minutes))
         try:
-            yield
-        except RuntimeError as error:
-            # gloo reports a lost peer as a plain RuntimeError.
-            if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
+            yield world
+        except BaseException as error:
+            # Under NCCL, destroying the group waits for ranks that wait for this one, and the error is never shown.
+            # The same wait may come as the process exits, so an alarm then ends it.
+            atexit.register(signal.alarm, EXIT_SECONDS)
+            if _is_of_network(error):
                 raise RunError(
                     f"Rank {self.rank} lost contact with another rank, which has died or stalled. "
                     f"Run the same command to resume from the last checkpoint. ({str(error).splitlines()[0]})"
                 ) from None
             raise
-        finally:
+        dist.destroy_process_group()
+
+    def _connect(self, timeout: timedelta) -> "World":
+        env = os.environ
+        if dist.is_initialized():  # left by a run that failed
             dist.destroy_process_group()
+        told = self.local_rank if "LOCAL_RANK" in env or "RANK" not in env else None
+        # Lightning and DeepSpeed read torchrun's variables, whoever launched us.
+        env.update(RANK=str(self.rank), WORLD_SIZE=str(self.size))
+        first = f"{env.get('MASTER_ADDR')}:{env.get('MASTER_PORT')}"
+        with self._reaching(f"Check that all {self.size} started, and can reach MASTER_ADDR and MASTER_PORT, {first}."):
+            store, members = meet(self.rank, told, timeout)
+        require_routes(members)
+        places, local_size = local_places(members)
+        world = replace(self, local_rank=places[self.rank], local_size=local_size)
+        env.update(LOCAL_RANK=str(world.local_rank), GROUP_RANK=str(self.rank // local_size))
+        if (gpus := len(members[self.rank].gpus)) > local_size:
+            notice(f"a node has {gpus} GPUs and {local_size} rank(s), so some are idle. Start one rank for each.")
+        world._take_device()
+        backend = dist.get_default_backend_for_device(world.device)
+        with self._reaching(INTERFACE_REMEDY):
+            dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=timeout)
+        return world
+
+    def _take_device(self) -> None:
+        if self.device.type == "cuda":
+            require_working_gpu(self.device, f"There is a GPU on {socket.gethostname()}")
+            torch.cuda.set_device(self.device)
+
+    @contextmanager
+    def _reaching(self, remedy: str) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise RunError(
+                f"Rank {self.rank} cannot reach the other ranks. {remedy} ({str(error).splitlines()[0]})"
+            ) from None
 
     def total(self, values: Tensor) -> Tensor:
         values = values.to(self.device)
@@ -115,7 +152,8 @@ class World:
         """A call that gives the largest of the ranks' numbers, without waiting for any device."""
         if self.size == 1:
             return int
-        group = dist.new_group(backend="gloo", timeout=timedelta(minutes=train.timeout_minutes))
+        with self._reaching(INTERFACE_REMEDY):
+            group = dist.new_group(backend="gloo", timeout=timedelta(minutes=train.timeout_minutes))
 
         def maximum(number: int) -> int:
             numbers = np.array([number])
@@ -123,6 +161,12 @@ class World:
             return int(numbers[0])
 
         return maximum
+
+    def gathered(self, value: Result) -> list[Result]:
+        values = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
 
     def together(self, action: Callable[[], Result], first_only: bool = False) -> Result:
         """Run `action`; every rank gets the first rank's result, or the error of any rank, so none waits in vain."""
@@ -137,10 +181,13 @@ class World:
                 f"Cannot write the run folder: {error}. Its earlier checkpoints are intact: free some space or "
                 "fix the permissions, and run the same command to resume."
             )
-        outcomes: list[Any] = [(result, failure)] * self.size
-        if self.size > 1:
-            dist.all_gather_object(outcomes, (result, failure))
+        outcomes = self.gathered((result, failure))
         for _, failure in outcomes:
             if failure:
                 raise failure
         return outcomes[0][0]
+
+
+def _is_of_network(error: BaseException) -> bool:
+    """gloo reports a lost peer as a plain RuntimeError."""
+    return isinstance(error, dist.DistError) or (type(error) is RuntimeError and "gloo" in str(error).lower())

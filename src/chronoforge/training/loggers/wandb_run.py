@@ -1,38 +1,21 @@
 """Weights & Biases. Nothing that goes wrong here stops a run."""
 
-import netrc
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import urlparse
 
 from chronoforge.config.schema import Config, WandbConfig
 from chronoforge.errors import notice
 from chronoforge.training.loggers.rows import Row, RowLogger
+from chronoforge.training.loggers.wandb_login import choose_mode, is_logged_in
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
 CONNECT_SECONDS, FINISH_SECONDS = 20, 90  # finishing must fit between Slurm's warning and its time limit
-
-
-def choose_mode() -> str:
-    """Online for a user who is logged in, as `wandb login` leaves it. This asks nobody and no server."""
-    if (forced := os.environ.get("WANDB_MODE")) in ("offline", "disabled"):
-        return str(forced)
-    return "online" if _logged_in() else "offline"
-
-
-def _logged_in() -> bool:
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    server = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    with suppress(OSError, netrc.NetrcParseError):
-        return server in netrc.netrc(os.environ.get("NETRC") or Path("~/.netrc").expanduser()).hosts
-    return False
 
 
 class WandbRun(RowLogger):
@@ -52,7 +35,7 @@ class WandbRun(RowLogger):
         self.started: Any = None  # kept after a failure, so that what was logged until then is still sent
         self.settings, self.config, self.folder, self.run_id = settings, config, folder, run_id
         mode = choose_mode() if settings.mode == "auto" else settings.mode
-        if mode == "online" and not _logged_in():
+        if mode == "online" and not is_logged_in():
             notice("W&B has no key here, so it logs offline. Run `wandb login`, and `wandb sync` for this run.")
             mode = "offline"
         if mode == "online":
@@ -78,7 +61,7 @@ class WandbRun(RowLogger):
             id=self.run_id,
             dir=self.folder.resolve(),  # its service may have another working directory
             mode=mode,
-            resume="allow" if mode == "online" else None,
+            resume="allow",  # offline too, where it has `wandb sync` append each restart to the last
             reinit="create_new",
             project=self.settings.project,
             entity=self.settings.entity,

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import lightning
+import torch
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.loggers.logger import DummyLogger
@@ -16,7 +17,7 @@ from chronoforge.checkpoint.folder import read_notes
 from chronoforge.checkpoint.locate import checkpoints
 from chronoforge.config.schema import Config
 from chronoforge.data.corpus.preparing import prepare_sources
-from chronoforge.errors import Interrupted, log, notice
+from chronoforge.errors import Interrupted, RunError, log, notice
 from chronoforge.model.hardware import keeping_freed_memory
 from chronoforge.training.callbacks.base import RunState
 from chronoforge.training.callbacks.checkpoints import Checkpoints
@@ -34,6 +35,7 @@ from chronoforge.training.learning.shares import passes_for
 from chronoforge.training.loggers.metrics_file import MetricsFile
 from chronoforge.training.loggers.wandb_run import WandbRun
 from chronoforge.training.module import Chronos2Module
+from chronoforge.training.run.agreement import require_same_inputs, shared_folder
 from chronoforge.training.run.card import before_and_after, model_card
 from chronoforge.training.run.folder import METRICS, MODEL, RunFolder, Start
 from chronoforge.training.run.saving import BASIS, BEST, WEIGHTS, Progress, read_progress, read_tensors, write_final
@@ -49,15 +51,19 @@ def run_rank(config: Config, world: World) -> bool:
     tasks = Tasks(str(config.run.score_on)) if world.is_first and scores_while_training(config.run) else None
     users_callbacks = [spec.build("train.callbacks", lightning.Callback) for spec in config.train.callbacks]
     users_loggers = [spec.build("train.loggers", Logger) for spec in config.train.loggers]
-    with world.joined(config.train), ExitStack() as cleanup:
+    records = input_records(config, stores)
+    with world.joined(config.train) as world, ExitStack() as cleanup:
+        require_same_inputs(config, records, world)
+        if world.size > 1:
+            cleanup.enter_context(shared_folder(folder.path, world))
         cleanup.callback(folder.release)
-        start = world.together(lambda: folder.begin(config, input_records(config, stores), world), first_only=True)
+        start = world.together(lambda: folder.begin(config, records, world), first_only=True)
         if start is None:
             notice(f"{folder.path} is finished. Raise train.steps to extend it, or choose another run.dir.")
             return False
         # Only now, as preparing a table takes memory that no step needs again.
         cleanup.enter_context(keeping_freed_memory(every_size=True))
-        run, loggers = _restored(start, world), list[Logger]()
+        run, loggers = restored(start, world), list[Logger]()
         run.data.stores, progress = stores, run.progress
         wandb = WandbRun.of(start.config, folder.path, start.record.id, disabled=not world.is_first)
         cleanup.callback(wandb.close)
@@ -67,9 +73,9 @@ def run_rank(config: Config, world: World) -> bool:
         stopped = None
         if not progress.is_done(start.config.train):
             try:
-                with _quiet_lightning(), ExitStack() as handlers:
+                with ExitStack() as handlers:
                     ours = _callbacks(run, start, folder.path, tasks, wandb, handlers, users_callbacks)
-                    _trainer(run, [*ours, *users_callbacks], loggers).fit(run.module, datamodule=run.data)
+                    fit(run, [*ours, *users_callbacks], loggers)
             except Interrupted as stop:
                 stopped = stop
         if not stopped:
@@ -81,7 +87,7 @@ def run_rank(config: Config, world: World) -> bool:
     return world.is_first
 
 
-def _restored(start: Start, world: World) -> RunState:
+def restored(start: Start, world: World) -> RunState:
     config, checkpoint = start.config, start.checkpoint
     if "identity" in start.architecture.modes:
         notice("the Chronos-2 format has no identity routing: other readers agree on series without a group only.")
@@ -119,6 +125,17 @@ def _callbacks(
         StopOnSignal(run, handlers),
         meter,
     ]
+
+
+def fit(run: RunState, callbacks: list[lightning.Callback], loggers: list[Logger]) -> None:
+    try:
+        with _quiet_lightning():
+            _trainer(run, callbacks, loggers).fit(run.module, datamodule=run.data)
+    except torch.OutOfMemoryError:
+        raise RunError(
+            f"{run.world.device} ran out of memory with train.device_tokens={run.config.train.device_tokens}. "
+            "Lower that, or set train.activation_checkpointing=true; neither changes the result."
+        ) from None
 
 
 def _trainer(run: RunState, callbacks: list[lightning.Callback], loggers: list[Logger]) -> lightning.Trainer:

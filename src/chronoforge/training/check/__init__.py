@@ -1,0 +1,1 @@
+"""`chronoforge check`: a short rehearsal that says where a job would fail."""

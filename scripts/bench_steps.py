@@ -1,6 +1,6 @@
 """Our training speed alone: by ranks, threads, optimiser and routing. Also the time of `chronoforge --help`.
 
-python scripts/bench_steps.py [--rounds 2]
+python scripts/bench_steps.py [--rounds 2] [--only 28M]
 """
 
 import argparse
@@ -15,14 +15,14 @@ import pandas as pd
 COMMAND = [sys.executable, "-m", "chronoforge"]
 COMMON = ["data.sources=[{synthetic: mixed}]", "train.validation_tokens=1", "run.score_on=null", "wandb.mode=disabled"]
 SMALL = ["pretrain-small", "data.first_stage=null", "data.context=2048", "data.horizon=64", "train.steps=4"]
-SMALL += ["train.batch_tokens=16384", "train.optimizer=adamw"]
+SMALL += ["train.batch_tokens=16384"]
 TINY = ["quickstart", "train.steps=80"]
 # (cores, ranks, config)
 RUNS = {
     "28M, 1 rank on 1 core": (1, 1, SMALL),
     "28M, 2 ranks on 2 cores": (2, 2, SMALL),
+    "28M, 2 ranks on 2 cores, AdamW": (2, 2, [*SMALL, "train.optimizer=adamw"]),
     "28M, 1 rank on 2 cores": (2, 1, SMALL),
-    "28M, 1 rank on 2 cores, Muon": (2, 1, [*SMALL, "train.optimizer=muon"]),
     "tiny, 1 rank on 1 core": (1, 1, TINY),
     "tiny, 2 ranks on 2 cores": (2, 2, TINY),
     "tiny, 2 ranks, block 0 uniform": (2, 2, [*TINY, "model.routing=uniform:0"]),
@@ -47,11 +47,13 @@ def speed(cores: int, ranks: int, config: list[str]) -> pd.Series:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2)
-    rounds, began = range(parser.parse_args().rounds), time.perf_counter()
+    parser.add_argument("--only", default="", help="the runs whose names contain this")
+    arguments, began = parser.parse_args(), time.perf_counter()
+    runs = [(name, run) for name, run in RUNS.items() if arguments.only in name] * arguments.rounds
     for _ in range(10):
         subprocess.run([*COMMAND, "--help"], check=True, capture_output=True)
     print(f"--help takes {(time.perf_counter() - began) / 10:.2f} s", flush=True)
-    results = pd.DataFrame([speed(*run).rename(name) for _ in rounds for name, run in RUNS.items()])
+    results = pd.DataFrame([speed(*run).rename(name) for name, run in runs])
     print(results.groupby(level=0, sort=False).agg(["min", "max"]).to_string(float_format="%.2f"))
 
 

@@ -155,7 +155,7 @@ def test_a_run_resumes_from_another_working_directory(stopped, toy_model, tmp_pa
     if how == "a moved project":
         project = project.rename(tmp_path / "moved")
     if how == "absolute paths":
-        paths = {"run.dir": run, "data.sources.0.path": "sales.csv", "model.init": "start", "train.teacher": "start"}
+        paths = {"run.dir": run, "data.sources.0": "sales.csv", "model.init": "start", "train.teacher": "start"}
         resumed = train(project / "run.yaml", {key: project / path for key, path in paths.items()})
     else:
         resumed = train(project / run / "config.yaml")

@@ -31,6 +31,7 @@ def main() -> None:
     for name in ("model", "file", "--target", "--sum-by"):
         parser.add_argument(name)
     parser.add_argument("--known", nargs="*")
+    parser.add_argument("--calibrate", action="store_true")
     for name in ("--horizon", "--windows", "--context", "--sums"):
         parser.add_argument(name, type=int)
     given = vars(parser.parse_args())

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import sales
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
@@ -66,6 +66,7 @@ OPTIONS = [
 
 @settings(max_examples=10)
 @given(SEEDS, st.sampled_from(["missing", "zero"]), st.booleans(), st.sampled_from(OPTIONS))
+@example(seed=1, absent="missing", closed=False, options=OPTIONS[-1])
 def test_nothing_later_than_a_cutoff_changes_a_forecast_made_there(toy, seed, absent, closed, options):
     rng, today = np.random.default_rng(seed), pd.Timestamp("2024-04-29")
     options = options | {"horizon": 6, "absent": absent, "past": "event", "known": "price"}

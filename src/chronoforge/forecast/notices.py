@@ -71,5 +71,5 @@ class Notices:
             if labels:
                 notice(
                     f"{name!r} takes {listing(sorted(labels))} in the future, "
-                    "which is not in the history that is read of some series, and has no effect there."
+                    "which has no effect on a series whose history, as far as it is read, lacks it."
                 )

@@ -75,14 +75,16 @@ class Periods:
         period, within = Runs((stop - start)[whole]).rows()
         period = whole[period]
         owner, steps = series[period], start[period] + within
-        counted = ~_dormant(table, history)[Runs(panel.lengths).first[owner] + steps]
-        owner, steps, sizes = owner[counted], steps[counted], np.bincount(period[counted], minlength=len(series))
+        dormant = _dormant(table, history)[Runs(panel.lengths).first[owner] + steps]
 
         coarse = blank_panel(panel.columns, counts, self.labels, table.families)
-        for index, column in enumerate(panel.columns if len(steps) else []):
-            values = panel.values[panel.address(owner, index, steps)]
-            totals = combined(values, column, Runs(sizes[sizes > 0]), str(table.spec.aggregate))
-            coarse.values[coarse.address(series[sizes > 0], index, periods[sizes > 0])] = totals
+        for index, column in enumerate(panel.columns):
+            # What the horizon's actuals show of closed times must not reach its covariates.
+            counted = ~dormant if column.role == "target" else ~dormant | (steps >= history[owner])
+            if (sizes := np.bincount(period[counted], minlength=len(series))).any():
+                values = panel.values[panel.address(owner[counted], index, steps[counted])]
+                totals = combined(values, column, Runs(sizes[sizes > 0]), str(table.spec.aggregate))
+                coarse.values[coarse.address(series[sizes > 0], index, periods[sizes > 0])] = totals
         return replace(table, panel=coarse, timeline=self.labels)
 
     def _times(self, steps: np.ndarray) -> np.ndarray:

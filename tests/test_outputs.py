@@ -26,23 +26,17 @@ def test_a_forecast_is_not_written_into_its_input(toy_model, capsys, out):
     assert [path.read_bytes() for path in Path("lake").iterdir()] == [before]
 
 
-@pytest.mark.parametrize(
-    ("command", "name"),
-    [
-        ("backtest", "metrics.csv"),
-        ("backtest", "forecasts.parquet"),
-        ("backtest", "report.html"),
-        ("ablate", "ablation.csv"),
-    ],
-)
-def test_results_replace_their_own_earlier_files_and_no_others(toy_model, capsys, command, name):
+@pytest.mark.parametrize("command", ["backtest", "ablate"])
+def test_results_replace_their_own_earlier_files_and_no_others(toy_model, capsys, command):
     sales(30, "ab").to_csv("sales.csv", index=False)
     words = [command, str(toy_model), "sales.csv", *WINDOWS]
     assert [main(words), main(words)] == [0, 0]
-    Path("out", name).write_text("step,loss\n1,2\n")
-    assert main(words) == 2
-    assert f"holds a {name}" in capsys.readouterr().err
-    assert Path("out", name).read_text() == "step,loss\n1,2\n"
+    for file in list(Path("out").iterdir()):
+        file.write_text("step,loss\n1,2\n")
+        assert main(words) == 2
+        assert f"holds a {file.name}" in capsys.readouterr().err
+        assert file.read_text() == "step,loss\n1,2\n"
+        file.unlink()
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664])

@@ -13,6 +13,7 @@ from chronoforge.evaluation import boosting
 def test_the_tutorial_runs_from_csv_to_plot(toy_model, capsys, monkeypatch):
     """As written, but from a toy model and for fewer steps."""
     monkeypatch.setattr(boosting, "TRAINING_ROWS", 3000)
+    monkeypatch.setattr(boosting, "ROUNDS", 10)
     page = ROOT / "docs/tutorial.md"
     Path("shop.yaml").write_text(blocks(page, "yaml")[0].replace("amazon/chronos-2", str(toy_model)))
     for program, *words in commands(page):

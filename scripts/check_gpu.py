@@ -46,7 +46,7 @@ def main() -> None:
         except InputError as error:
             raise SystemExit(str(error)) from None
     architecture = Architecture(**yaml.safe_load((ROOT / f"configs/model/{arguments.size}.yaml").read_text()))
-    report = Report()
+    report = Report(strict=True)
     report.add(kernels.build(), Finding("ok", "devices", kernels.device_name(device)))
     report.add(kernels.parity(architecture, device))
 
@@ -55,10 +55,10 @@ def main() -> None:
     paths["compiled"] = Execution(torch.bfloat16, varlen=varlen, compiler="inductor" if on_gpu else "aot_eager")
     for name, wanted in paths.items():
         found = verified(wanted, architecture, device, training=True)
-        timings = [kernels.steady_steps(architecture, found, device, arguments.tokens, muon) for muon in (False, True)]
-        # A job would only be slower for a warning, but here the fast paths are what is on trial.
-        for verdict, _, text in [*kernels.fast_paths(wanted, found), *timings]:
-            report.add(Finding("ok" if verdict == "ok" else "FAIL", name, text))
+        print(f"The {name} path:")
+        report.add(*kernels.fast_paths(wanted, found))
+        for muon in (False, True):
+            report.add(kernels.steady_steps(architecture, found, device, arguments.tokens, muon))
 
     faults = [finding.topic for finding in report.failures]
     if on_gpu and all(map(find_spec, ("chronos", "pydantic", "datasets"))):

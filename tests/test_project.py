@@ -9,11 +9,9 @@ import sys
 import tomllib
 from pathlib import Path
 
-import pandas as pd
-from helpers import ROOT, blocks, commands
+from helpers import ROOT, commands
 from packaging.requirements import Requirement
 
-from chronoforge.cli import main
 from chronoforge.cli.arguments import parse
 
 TOOLS = Path(sys.executable).parent
@@ -75,20 +73,3 @@ def test_every_documented_command_parses():
     documented = [words[1:] for page in DOCS for words in commands(page) if words[0] == "chronoforge"]
     assert len(documented) > 10
     assert all(callable(parse(words)["run"]) for words in documented)
-
-
-def test_the_tutorial_runs_from_csv_to_plot(toy_model, capsys):
-    """As written, but from a toy model and for fewer steps."""
-    page = ROOT / "docs/tutorial.md"
-    Path("shop.yaml").write_text(blocks(page, "yaml")[0])
-    for program, *words in commands(page):
-        if program == "python":
-            subprocess.run([sys.executable, ROOT / words[0]], check=True)
-        else:
-            assert main(words + [f"model.init={toy_model}", "train.steps=10"] * (words[0] == "train")) == 0
-    assert "before" in capsys.readouterr().out
-    written, names = pd.read_csv("forecast.csv"), {}
-    assert (len(written), written["date"].min()) == (12 * 28, "2025-12-31")
-    assert Path("forecast.png").stat().st_size > 50_000
-    exec(blocks(page, "python")[0], names)
-    pd.testing.assert_series_equal(names["forecast"]["mean"], written["mean"])

@@ -39,6 +39,7 @@ def program(script):
         ("--gres=gpu", 1, None),
         ("--gpus-per-node=h100:8", 8, None),
         ("--gpus=8", 4, "gpus-per-node=4"),
+        ("--gpus=a100:8", 4, "gpus-per-node=a100:4"),
         ("--gpus-per-task=1 --ntasks-per-node=4", 4, "gpu-bind=none"),
         ("--gpus-per-task=1 --ntasks=6", 3, "gpu-bind=none"),
     ],

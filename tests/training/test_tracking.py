@@ -82,6 +82,7 @@ class ResumingServer(SweepServer):
         rows, empty = self.history[variables["name"]], dict.fromkeys(("summaryMetrics", "config"), "{}")
         bucket = empty | {"id": "b", "name": variables["name"], "eventsTail": "[]", "wandbConfig": '{"t": 1}'}
         bucket |= {"historyLineCount": len(rows), "historyTail": json.dumps([json.dumps(row) for row in rows[-1:]])}
+        bucket |= {"eventsLineCount": 0, "logLineCount": 0}
         return {"model": {"id": "p", "name": variables["project"], "bucket": bucket if rows else None}}
 
 

@@ -3,12 +3,11 @@
 import re
 from argparse import ArgumentParser
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from chronoforge.cli import commands
-from chronoforge.cli.table_arguments import add_table_commands
-from chronoforge.cli.values import PICTURE, add_command, add_model, file_ending_in, positive
+from chronoforge.cli.table_arguments import add_evaluate_command, add_table_commands
+from chronoforge.cli.values import PICTURE, add_command, positive
 
 _DASHED_KEY = re.compile(r"^--(?=(run|model|data|train|wandb|\w+\.[\w.]+)=)")
 
@@ -39,12 +38,7 @@ def _parser() -> ArgumentParser:
 
     add_table_commands(top)
 
-    evaluate = add_command(top, "evaluate", commands.evaluate, "score a model on a fev task file")
-    add_model(evaluate)
-    evaluate.add_argument("tasks", type=Path, metavar="TASKS", help="YAML file in fev's format")
-    evaluate.add_argument(
-        "--out", type=file_ending_in(".csv"), metavar="FILE", help="CSV of fev's summaries, for its leaderboard"
-    )
+    add_evaluate_command(top)
 
     _submit(add_command(top, "submit", commands.submit, "queue a run on Slurm"))
 

@@ -1,4 +1,4 @@
-"""What the commands that take a config or a task file call."""
+"""What the commands that take a config call."""
 
 from pathlib import Path
 from typing import Any
@@ -17,17 +17,6 @@ def check(config: str, overrides: list[str]) -> None:
     from chronoforge.training.cluster.launch import CHECK, launch
 
     launch(load_config(config, parse_overrides(overrides)), CHECK)
-
-
-def evaluate(model: str, precision: str, device: str, tasks: Path, context: int | None, out: Path | None) -> None:
-    from chronoforge.evaluation import fev_tasks
-    from chronoforge.files import write_text
-    from chronoforge.forecast.forecaster import Forecaster
-
-    summaries = fev_tasks.evaluate(Forecaster.load(model, precision, device), model, tasks, context)
-    if out:
-        write_text(out, summaries.to_csv(index=False))
-    print(fev_tasks.score_table(summaries))
 
 
 def submit(config: str, overrides: list[str], dry_run: bool, **job: Any) -> None:

@@ -20,7 +20,7 @@ def require_working_gpu(device: torch.device, context: str) -> None:
         raise InputError(f"{context}, but torch {torch.__version__} is a CPU build, with no CUDA. {REMEDY}")
     try:
         torch.ones(1, device=device).add_(1).item()
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:
         raise InputError(
             f"{context}, but torch {torch.__version__} cannot use {device}: {str(error).strip().splitlines()[0]} "
             f"Check that `nvidia-smi` works there, and that CUDA_VISIBLE_DEVICES does not hide it. {REMEDY}"

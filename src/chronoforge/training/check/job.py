@@ -49,7 +49,6 @@ def check_rank(config: Config, world: World) -> bool:
                 raise refusals[0]
             world.together(lambda: _require_users_code(config, world))
             world.together(lambda: input_records(config, stores))
-            require_same_inputs(config, input_records(config, stores), world)
             series = sum(store.description["series"] for store in stores if store)
             report.add(Finding("ok", "data", f"{len(stores)} source(s) are ready, with {series:,} stored series"))
         start, has_data = None, not report.failures
@@ -57,7 +56,9 @@ def check_rank(config: Config, world: World) -> bool:
             cleanup.enter_context(shared_folder(folder.path, world))
             scratch = cleanup.enter_context(_scratch(folder.path, world))
             report.add(surroundings.locking(folder.path, scratch, world))
+        with _noting_refusal(report, "run"):
             records = input_records(config, stores) if has_data else None
+            require_same_inputs(config, records or [], world)
             start = world.together(lambda: folder.examine(config, records, world), first_only=True)
             report.add(Finding("ok", "run", _outlook(start)))
         report.add(world.together(lambda: surroundings.tracking(start.config if start else config), first_only=True))

@@ -18,7 +18,8 @@ from chronoforge.model.network import Network
 from chronoforge.training.check.report import Finding, size_text
 from chronoforge.training.learning.optimizer import MuonAdamW
 
-PARITY, WARM_STEPS, TIMED_STEPS, HORIZON = 1e-4, 2, 10, 32
+PARITY, TF32_PARITY = 1e-4, 0.05
+WARM_STEPS, TIMED_STEPS, HORIZON = 2, 10, 32
 
 
 def build() -> Finding:
@@ -43,7 +44,9 @@ def parity(architecture: Architecture, device: torch.device) -> Finding:
     text = f"fp32 forecasts differ from the plain CPU path's by {gap:.2g}"
     if gap < PARITY:
         return Finding("ok", "parity", text)
-    return Finding("FAIL", "parity", f"{text}. Unset any variable that forces TF32, or try another device or build.")
+    if gap < TF32_PARITY:
+        return Finding("warn", "parity", f"{text}. Unset any variable that forces TF32.")
+    return Finding("FAIL", "parity", f"{text}. Try another device, or another build of torch.")
 
 
 def fast_paths(wanted: Execution, found: Execution) -> Iterator[Finding]:

@@ -13,11 +13,12 @@ class Finding(NamedTuple):
 @dataclass
 class Report:
     prints: bool = True
+    strict: bool = False  # a warning is a failure too
     failures: list[Finding] = field(default_factory=list)
 
     def add(self, *findings: Finding) -> None:
         for finding in findings:
-            if finding.verdict == "FAIL":
+            if finding.verdict == "FAIL" or (self.strict and finding.verdict == "warn"):
                 self.failures.append(finding)
             if self.prints:
                 print(f"{finding.verdict:<5} {finding.topic:<11} {finding.text}", flush=True)

@@ -59,13 +59,14 @@ class Job:
 
     def options(self, tasks: int) -> dict[str, object]:
         """Of sbatch, to come before the flags that are passed on. None leaves one out."""
-        counted = "gpu" in self.passed.get("gres", "") or self.passed.keys() & {"gpus-per-node"}
+        counted = "gpu" in self.passed.get("gres", "") or "gpus-per-node" in self.passed
+        kind = "".join(self.passed.get("gpus", "").rpartition(":")[:2])  # Slurm wants it in both flags, or neither
         cores = None if "cpus-per-gpu" in self.passed else 8 if self.has_gpus else 1
         limit = _seconds(self.passed.get("time", self.time))
         return {
             "nodes": self.nodes,
             "ntasks-per-node": tasks,
-            "gpus-per-node": None if counted else self.node_gpus or None,
+            "gpus-per-node": f"{kind}{self.node_gpus}" if self.node_gpus and not counted else None,
             # Where a task is confined to its GPU, NCCL cannot use the direct links to the others.
             "gpu-bind": "none" if "gpus-per-task" in self.passed else None,
             "cpus-per-task": self.cpus_per_task or cores,

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -82,22 +83,22 @@ def _queue(config: Config, folder: Path, job: Job, tasks: int) -> None:
     with tempfile.NamedTemporaryFile(prefix="submitted-", suffix=".yaml", dir=folder, delete=False) as copy:
         copy.write(dump_config(config).encode())
     script = batch_script(config, [copy.name], job, tasks)
-    if job.check:
-        notice("waiting for the check to start and end.")
-    command = ["sbatch", *["--wait"] * job.check]
-    queued = subprocess.run(command, input=script, text=True, capture_output=True, check=False)
-    print(queued.stdout, end="", flush=True)
-    number = re.search(r"\d+", queued.stdout)
-    if job.check or queued.returncode:
+    command, pipe = ["sbatch", *["--wait"] * job.check], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as sbatch:
+        assert sbatch.stdin and sbatch.stdout and sbatch.stderr
+        with suppress(BrokenPipeError), sbatch.stdin:
+            sbatch.stdin.write(script)
+        print(receipt := sbatch.stdout.readline(), end="", flush=True)  # at once, as a check may queue for long
+        complaint = sbatch.stderr.read().strip()
+    number = re.search(r"\d+", receipt)
+    if job.check or (sbatch.returncode and not number):
         Path(copy.name).unlink()
-    if queued.returncode and not number:
-        raise InputError(f"Slurm refused the job. {queued.stderr.strip()}")
-    if job.check and number:
-        log = folder / f"slurm-{number[0]}.log"
-        if log.exists():
-            print(log.read_text(errors="replace"), end="", file=sys.stderr)
-        if queued.returncode:
-            raise RunError(f"The check failed on the nodes, with status {queued.returncode}. Its log is {log}.")
+    if job.check and number and (log := folder / f"slurm-{number[0]}.log").exists():
+        print(log.read_text(errors="replace"), end="", file=sys.stderr)
+    if sbatch.returncode and number:
+        raise RunError(f"Job {number[0]} failed with status {sbatch.returncode}; its log says why.")
+    if sbatch.returncode:
+        raise InputError(f"Slurm refused the job. {complaint}")
 
 
 def batch_script(config: Config, arguments: Sequence[str], job: Job, tasks: int) -> str:

@@ -115,6 +115,7 @@ class World:
         backend = dist.get_default_backend_for_device(world.device)
         with self._reaching(INTERFACE_REMEDY):
             dist.init_process_group(backend, store=store, rank=self.rank, world_size=self.size, timeout=timeout)
+            world.gathered(None)  # NCCL connects only when it is first used
         return world
 
     def _take_device(self) -> None:

@@ -9,6 +9,8 @@ from pathlib import Path
 from socket import gethostname
 from typing import Any
 
+from chronoforge.checkpoint.folder import WEIGHTS
+from chronoforge.checkpoint.locate import checkpoints, locate_model
 from chronoforge.config.loading import flattened
 from chronoforge.config.schema import Config
 from chronoforge.config.sources import SourceRecord
@@ -59,9 +61,12 @@ def shared_folder(folder: Path, world: World) -> Iterator[None]:
 
 
 def require_same_inputs(config: Config, sources: Sequence[SourceRecord], world: World) -> None:
+    """Files count by their contents, as hosts may mount them at different paths."""
     if world.size == 1:
         return
-    (first_host, first), *others = world.gathered((gethostname(), _inputs(config, sources)))
+    own: dict[str, Any] = {}
+    world.together(lambda: own.update(_inputs(config, sources)))
+    (first_host, first), *others = world.gathered((gethostname(), own))
     for rank, (host, inputs) in enumerate(others, start=1):
         if differing := [name for name in first | inputs if first.get(name) != inputs.get(name)]:
             raise InputError(
@@ -72,11 +77,13 @@ def require_same_inputs(config: Config, sources: Sequence[SourceRecord], world: 
 
 def _inputs(config: Config, sources: Sequence[SourceRecord]) -> dict[str, Any]:
     settings = flattened(config.model_dump(mode="json"))
-    inputs = {key: value for key, value in settings.items() if not key.startswith(_OF_ONE_HOST)}
+    inputs = {key: settings[key] for key in settings if not key.startswith(_OF_ONE_HOST) and not key.endswith(".path")}
     for key, value in list(inputs.items()):
         module = str(value).rpartition(".")[0] if key.endswith((".class_path", ".synthetic")) else ""
         if (file := getattr(sys.modules.get(module), "__file__", None)) and Path(file).is_file():
             inputs[f"the code of {module}"] = checksum(Path(file))
     for source in sources:
-        inputs.setdefault(f"the contents of {source.source}", []).append(source.digest)
+        inputs.setdefault(f"the contents of {Path(source.source).name}", []).append(source.digest)
+    if config.model.init and not checkpoints(Path(config.run.dir).expanduser()):  # a resume does not need it
+        inputs["the weights of model.init"] = checksum(locate_model(config.model.init) / WEIGHTS)
     return inputs

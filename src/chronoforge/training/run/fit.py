@@ -53,9 +53,9 @@ def run_rank(config: Config, world: World) -> bool:
     users_loggers = [spec.build("train.loggers", Logger) for spec in config.train.loggers]
     records = input_records(config, stores)
     with world.joined(config.train) as world, ExitStack() as cleanup:
-        require_same_inputs(config, records, world)
         if world.size > 1:
             cleanup.enter_context(shared_folder(folder.path, world))
+        require_same_inputs(config, records, world)
         cleanup.callback(folder.release)
         start = world.together(lambda: folder.begin(config, records, world), first_only=True)
         if start is None:

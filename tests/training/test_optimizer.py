@@ -59,3 +59,9 @@ def test_ranks_get_nearly_equal_work_from_the_small_models_matrices(ranks):
             orthogonalised(torch.empty(1, *shape, device="meta"))
         work[owners[index]] += counter.get_total_flops()
     assert max(work) < 1.1 * sum(work) / ranks
+
+
+@pytest.mark.parametrize("shape", [(300, 300), (400, 300)])
+def test_a_large_matrix_is_orthogonalised_alike_in_bands_and_whole(shape):
+    matrices = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(orthogonalised(matrices), orthogonalised(matrices.double()).float(), rtol=0, atol=1e-5)

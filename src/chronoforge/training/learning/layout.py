@@ -79,8 +79,11 @@ class Layout:
         flat = [[part.flatten() for part in parts] for parts in outgoing]
         if self.ranks == 1:
             return flat
+        # What a rank has for itself stays where it is.
+        own, flat[self.rank], sizes[self.rank] = flat[self.rank], [], []
         totals = [sum(from_one) for from_one in sizes]
         sent = torch.cat([like.new_empty(0), *(part for parts in flat for part in parts)])
         received = like.new_empty(sum(totals))
         dist.all_to_all_single(received, sent, totals, [sum(map(len, parts)) for parts in flat])
-        return [list(block.split(from_one)) for block, from_one in zip(received.split(totals), sizes, strict=True)]
+        blocks = enumerate(received.split(totals))
+        return [own if rank == self.rank else list(block.split(sizes[rank])) for rank, block in blocks]

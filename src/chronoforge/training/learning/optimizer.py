@@ -14,6 +14,7 @@ from chronoforge.training.learning.layout import Layout
 
 BETAS, MOMENTUM = (0.9, 0.98), 0.95
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al., "Muon", 2024
+BAND = 128
 
 
 def orthogonalised(matrices: Tensor) -> Tensor:
@@ -22,10 +23,26 @@ def orthogonalised(matrices: Tensor) -> Tensor:
     x = matrices.mT if tall else matrices
     x = x / torch.linalg.matrix_norm(x, keepdim=True).clamp(min=1e-7)
     a, b, c = NEWTON_SCHULZ
+    in_bands = x.is_cpu and x.dtype == torch.float32 and x.shape[1] > 2 * BAND  # where arithmetic is what costs
     for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        if in_bands:
+            gram = _gram_in_bands(x)
+            polynomial = _gram_in_bands(gram).mul_(c).add_(gram, alpha=b)
+        else:
+            gram = x @ x.mT
+            polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, polynomial, x, beta=a)
     return x.mT if tall else x
+
+
+def _gram_in_bands(x: Tensor) -> Tensor:
+    """`x @ x.mT` with little over half the arithmetic: it is symmetric, so each band of rows is mirrored."""
+    gram = x.new_empty(len(x), x.shape[1], x.shape[1])
+    for start in range(0, x.shape[1], BAND):
+        band = x[:, start : start + BAND] @ x[:, start:].mT
+        gram[:, start : start + BAND, start:] = band
+        gram[:, start + BAND :, start : start + BAND] = band[:, :, BAND:].mT
+    return gram
 
 
 def owners_of(shapes: Mapping[int, torch.Size], ranks: int) -> dict[int, int]:

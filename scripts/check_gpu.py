@@ -26,6 +26,7 @@ from chronoforge.errors import InputError  # noqa: E402
 from chronoforge.model.acceleration import has_varlen, verified  # noqa: E402
 from chronoforge.model.block import Execution  # noqa: E402
 from chronoforge.model.gpus import require_working_gpu  # noqa: E402
+from chronoforge.model.hardware import DTYPES, choose_precision  # noqa: E402
 from chronoforge.training.check import kernels  # noqa: E402
 from chronoforge.training.check.report import Finding, Report  # noqa: E402
 
@@ -50,9 +51,10 @@ def main() -> None:
     report.add(kernels.build(), Finding("ok", "devices", kernels.device_name(device)))
     report.add(kernels.parity(architecture, device))
 
-    varlen = has_varlen(device, torch.bfloat16)
-    paths = {"plain": Execution(torch.bfloat16), "varlen": Execution(torch.bfloat16, varlen=varlen)}
-    paths["compiled"] = Execution(torch.bfloat16, varlen=varlen, compiler="inductor" if on_gpu else "aot_eager")
+    dtype = DTYPES[choose_precision("auto", device)]
+    varlen = has_varlen(device, dtype)
+    paths = {"plain": Execution(dtype), "varlen": Execution(dtype, varlen=varlen)}
+    paths["compiled"] = Execution(dtype, varlen=varlen, compiler="inductor" if on_gpu else "aot_eager")
     for name, wanted in paths.items():
         found = verified(wanted, architecture, device, training=True)
         print(f"The {name} path:")

@@ -14,7 +14,7 @@ if [ "$action" = stop ]; then
     exit 0
 fi
 
-host=$(hostname -s) port=${SLURM_TEST_PORT:-16817}
+host=$(hostname -s) port=${LOCAL_SLURM_PORT:-16817}
 mkdir -p "$dir"/{state,n1,n2}
 (umask 077 && head -c 128 /dev/urandom >"$dir/munge.key")
 cat >"$SLURM_CONF" <<CONF

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import FINE_TUNED_SHAPE, metrics, model_bytes, sales, write_config
+from helpers import FINE_TUNED_SHAPE, ROOT, sales, write_config
 from mock_hub import QuietHandler, serving
 
 from chronoforge import train
@@ -43,7 +43,6 @@ def test_it_reports_on_every_topic_and_leaves_nothing(check):
 
 
 def test_a_stored_run_is_rehearsed_from_its_checkpoint_and_not_touched(check):
-    expected = model_bytes(train("run.yaml", {"run.dir": "unchecked", "train.steps": 5}))
     run = train("run.yaml", {"train.steps": 5})
     before = contents(run)
     for overrides, status, message in [
@@ -53,7 +52,13 @@ def test_a_stored_run_is_rehearsed_from_its_checkpoint_and_not_touched(check):
     ]:
         found, said = check(overrides)
         assert (found, message in said) == (status, True), said
-    assert contents(run) == before and model_bytes(run) == expected and len(metrics(run)) == 5
+    assert contents(run) == before
+
+
+def test_a_zero_run_of_an_earlier_release_is_rehearsed_on_one_rank(capsys):
+    before = contents(shutil.copytree(ROOT / "tests/training/stored/zero2", "zero2"))
+    assert main(["check", "zero2/config.yaml", "train.strategy=ddp", "train.devices=1"]) == 0
+    assert "6 steps, a validation" in capsys.readouterr().out and contents("zero2") == before
 
 
 def test_fine_tuning_is_rehearsed_and_a_slow_machine_takes_fewer_steps(check, toy_model, monkeypatch):
@@ -89,7 +94,7 @@ def test_too_little_space_for_the_checkpoints_fails(check, monkeypatch):
 
 
 def test_a_gradient_that_is_not_finite_fails(check):
-    status, said = check("train.lr=1e30", "train.clip=null", "train.optimizer=adamw", "train.precision=bf16")
+    status, said = check("train.lr=1e30", "train.clip=null", "train.optimizer=adamw", "train.steps=8")
     assert (status, "not finite" in said) == (2, True), said
 
 

@@ -16,6 +16,7 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from tqdm import tqdm
 
 from chronoforge.checkpoint.locate import checkpoints
+from chronoforge.config.stored import RECORD
 from chronoforge.data.corpus.store import Store
 from chronoforge.model.acceleration import has_varlen
 from chronoforge.model.hardware import keeping_freed_memory
@@ -60,6 +61,8 @@ def rehearse(start: Start, stores: Sequence[Store | None], scratch: Path, world:
     # A short schedule, so that a new run goes through every stage of its data.
     short = {"train.steps": done + min(STEPS, max(1, train.steps - done)), "train.patience": None}
     short |= dict.fromkeys(("train.validate_every", "train.checkpoint_every"), short["train.steps"])
+    # It says how the checkpoint's optimiser state is laid out.
+    world.together(lambda: (scratch / RECORD).write_text(start.record.model_dump_json()), first_only=True)
     run = restored(replace(start, config=chosen(start.config, short)), world)
     run.data.stores, meter, watch = list(stores), StepMeter(run), _Watch(run)
     with keeping_freed_memory(every_size=True), ExitStack() as handlers:

@@ -27,6 +27,7 @@ from chronoforge.training.run.folder import RunFolder, Start
 from chronoforge.training.run.saving import read_progress
 
 MOST_DOWNLOADED = 10**9  # bytes; more is not a minute's work
+MOST_MINUTES = 5  # of waiting for another rank
 
 
 def check_rank(config: Config, world: World) -> bool:
@@ -42,7 +43,8 @@ def check_rank(config: Config, world: World) -> bool:
     except InputError as error:
         unprepared = error
 
-    with world.joined(config.train) as world, ExitStack() as cleanup:
+    impatient = config.train.but(timeout_minutes=min(config.train.timeout_minutes, MOST_MINUTES))
+    with world.joined(impatient) as world, ExitStack() as cleanup:
         report.add(surroundings.devices(world), surroundings.bandwidth(world))
         with _noting_refusal(report, "data"):
             if refusals := [error for error in world.gathered(unprepared) if error]:

@@ -74,7 +74,7 @@ class Job:
             "account": self.account,
             "time": self.time,
             # A short job must get to train before it is warned.
-            "signal": f"USR1@{min(WARNING_SECONDS, limit // 3) or WARNING_SECONDS}",
+            "signal": None if self.check else f"USR1@{min(WARNING_SECONDS, limit // 3) or WARNING_SECONDS}",
         }
 
     def last_flags(self) -> list[str]:

@@ -4,6 +4,7 @@ import atexit
 import os
 import signal
 import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -85,8 +86,7 @@ class World:
             yield world
         except BaseException as error:
             # Under NCCL, destroying the group waits for ranks that wait for this one, and the error is never shown.
-            # The same wait may come as the process exits, so an alarm then ends it.
-            atexit.register(signal.alarm, EXIT_SECONDS)
+            atexit.register(_leave_without_peers)
             if _is_of_network(error):
                 raise RunError(
                     f"Rank {self.rank} lost contact with another rank, which has died or stalled. "
@@ -187,6 +187,11 @@ class World:
             if failure:
                 raise failure
         return outcomes[0][0]
+
+
+def _leave_without_peers() -> None:
+    signal.alarm(EXIT_SECONDS)  # ends the process, should NCCL wait for them as it is unloaded
+    time.sleep(0.5)  # a gloo thread that lets go of its last tensor during Python's shutdown aborts the process
 
 
 def _is_of_network(error: BaseException) -> bool:

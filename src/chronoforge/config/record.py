@@ -39,6 +39,10 @@ def read_record(run: Path) -> Record:
         raise InputError(f"{run / RECORD} is damaged. Restore it, or choose another run.dir.") from None
     if record is None:
         raise InputError(f"{run} was written by a newer chronoforge. Upgrade to continue it.")
+    if record.format < FORMAT:  # a run could not change its strategy then, so its config still names it
+        settings = read_settings(run / CONFIG) if (run / CONFIG).exists() else {}
+        strategy = next((section[name] for section, name in _holders(settings, "train.strategy")), "")
+        record = record.but(format=FORMAT, sliced_by_stage={"zero1": 1, "zero2": 2, "zero3": 3}.get(strategy, 0))
     return record
 
 

@@ -69,7 +69,7 @@ class Checkpoints(RunCallback):
     def _restore_optimizer(self, checkpoint: Path) -> None:
         optimizer = self.run.module.optimizer
         assert optimizer
-        if not (checkpoint / MOMENTS).exists() and (stage := read_record(self.folder).sliced_by_stage):
+        if not (checkpoint / MOMENTS).exists() and (stage := read_record(checkpoint.parents[1]).sliced_by_stage):
             moments = joined_slices(checkpoint, optimizer.layout.shapes, read_progress(checkpoint).ranks, stage)
         else:
             moments = load_file(checkpoint / MOMENTS)

@@ -13,7 +13,7 @@ from chronoforge.checkpoint.folder import read_architecture
 from chronoforge.checkpoint.locate import checkpoints, newest_whole_checkpoint
 from chronoforge.config.architecture import Architecture
 from chronoforge.config.loading import dump_config, flattened, validated
-from chronoforge.config.record import FORMAT, Record, read_record, settings_from_here
+from chronoforge.config.record import Record, read_record, settings_from_here
 from chronoforge.config.schema import Config
 from chronoforge.config.sources import SourceRecord
 from chronoforge.config.stored import CONFIG, RECORD, read_settings
@@ -114,9 +114,6 @@ class RunFolder:
         self, config: Config, sources: Sequence[SourceRecord] | None, world: World, finished: bool
     ) -> Start | None:
         record, before = read_record(self.path), self._stored_config()
-        if record.format < FORMAT:
-            stage = int(before.train.strategy[-1]) if before.train.strategy != "ddp" else 0
-            record = record.but(format=FORMAT, sliced_by_stage=stage)
         done = finished and config.train.steps <= before.train.steps
         checkpoint = (
             self.path / MODEL if done else newest_whole_checkpoint(self.path, partial(can_resume, config=before))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import sales, write_config
+from helpers import ROOT, sales, write_config
 
 from chronoforge.cli import main
 
@@ -64,3 +64,9 @@ def test_bad_input_exits_with_2_and_names_the_cause(toy_model, capsys, command, 
     assert main(command.replace("MODEL", str(toy_model)).split(" ")) == 2
     assert named in capsys.readouterr().err
     assert not Path("runs").exists()
+
+
+def test_the_version_is_the_projects(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert f'version = "{capsys.readouterr().out.split()[1]}"' in (ROOT / "pyproject.toml").read_text()

@@ -3,6 +3,7 @@
 import re
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import Any
 
 from chronoforge.cli import commands
@@ -31,6 +32,7 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
 
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="chronoforge", description="Pretrain, fine-tune and evaluate Chronos-2 models.")
+    parser.add_argument("--version", action="version", version=f"chronoforge {version('chronoforge')}")
     top = parser.add_subparsers(required=True, metavar="COMMAND")
 
     _config(add_command(top, "train", commands.train, "pretrain or fine-tune; the same command resumes"))

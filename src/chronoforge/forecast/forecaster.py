@@ -28,7 +28,7 @@ from chronoforge.forecast.sums import MAX_PATH_VALUES, Sums, mention_idle
 from chronoforge.model.acceleration import has_varlen, verified
 from chronoforge.model.attention import GroupAttention
 from chronoforge.model.block import Execution
-from chronoforge.model.hardware import DTYPES, choose_device, choose_precision
+from chronoforge.model.hardware import DTYPES, choose_device, choose_precision, keeping_freed_memory
 from chronoforge.model.network import Network
 from chronoforge.model.products import prepacked
 
@@ -113,6 +113,7 @@ class Forecaster:
         notices.tell()
         return forecast.quantiles[:, 0]
 
+    @keeping_freed_memory()
     def forecast(
         self, data: TableInput, future: TableInput | None = None, *, horizon: int, **given: Unpack[Keywords]
     ) -> Forecast:

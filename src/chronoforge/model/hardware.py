@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,12 +30,14 @@ def keeping_freed_memory(every_size: bool = False) -> Iterator[None]:
 
     _TUNINGS.append((0 if every_size else _TUNINGS[-1][0], 1 << 30))
     tune(*_TUNINGS[-1])
+    began = time.monotonic()
     try:
         yield
     finally:
         _TUNINGS.pop()
         tune(*_TUNINGS[-1])
-        if len(_TUNINGS) == 1:
+        # A short call has little to give back, and is often followed by another that would fault it in again.
+        if len(_TUNINGS) == 1 and (every_size or time.monotonic() - began > 1):
             libc.malloc_trim(0)
 
 

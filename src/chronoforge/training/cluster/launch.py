@@ -113,8 +113,11 @@ def _run_local_ranks(config: Config, count: int, work: str) -> bool:
                 f"Rank {failed[0]} died with status {ranks[failed[0]].returncode}, so the others were stopped. "
                 "Run the same command to resume from the last checkpoint."
             )
-        outcome = pickle.loads((exchange / str(failed[0] if failed else 0)).read_bytes())
-    if isinstance(outcome, Exception):
+        files = [exchange / str(rank) for rank in failed or [0]]
+        outcomes = [pickle.loads(file.read_bytes()) for file in files if file.exists()]
+    # Ranks that only lost contact with the one that met the cause may have ended sooner.
+    outcome = min(outcomes, key=lambda outcome: isinstance(outcome, RunError))
+    if isinstance(outcome, BaseException):
         raise outcome
     return bool(outcome)
 

@@ -19,18 +19,19 @@ def _die_with_launcher() -> None:
 
 def main(exchange: Path, work: str) -> int:
     threading.Thread(target=_die_with_launcher, daemon=True).start()
+    outcome: bool | BaseException
     with signals.noting(signal.SIGUSR1):
-        from chronoforge.config.schema import Config
-        from chronoforge.training.cluster.world import World
-
-        world = World.from_environment()
-        outcome: bool | Exception
         try:
-            outcome = resolve_name(work)(Config.model_validate_json((exchange / "config.json").read_bytes()), world)
-        except (InputError, RunError) as error:
+            from chronoforge.config.schema import Config
+            from chronoforge.training.cluster.world import World
+
+            config = Config.model_validate_json((exchange / "config.json").read_bytes())
+            outcome = resolve_name(work)(config, World.from_environment())
+        except (InputError, RunError, KeyboardInterrupt) as error:  # before the first step, Ctrl-C has nothing to save
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # the launcher passes on the one that the terminal sent
             outcome = error
-        (exchange / str(world.rank)).write_bytes(pickle.dumps(outcome))
-    return isinstance(outcome, Exception)
+        (exchange / os.environ["RANK"]).write_bytes(pickle.dumps(outcome))
+    return isinstance(outcome, BaseException)
 
 
 if __name__ == "__main__":

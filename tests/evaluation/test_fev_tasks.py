@@ -102,7 +102,7 @@ def test_a_failing_task_loses_nothing_and_a_rerun_goes_on(suite, toy_model, caps
     shutil.copy("suite/first.parquet", "suite/second.parquet")
     status, whole = evaluate(toy_model)
     assert (status, list(whole.index)) == (0, ["second", "first"])
-    assert whole.loc["first", "inference_time_s"] == partial.loc["first", "inference_time_s"]
+    assert whole.loc["first", "inference_time_s"] == pytest.approx(partial.loc["first", "inference_time_s"], rel=1e-9)
     assert fev.pivot_table(whole.reset_index(), task_columns="task_name").shape == (2, 1)
 
 

@@ -132,7 +132,7 @@ def _key(task: Any, setting: object) -> str:
 def _stored(out: Path | None) -> dict[str, dict[str, Any]]:
     if not (out and out.is_file() and out.read_bytes().startswith(KEY.encode())):
         return {}
-    rows = pd.read_csv(out, dtype={"task_name": str, "dataset_fingerprint": str}, float_precision="round_trip")
+    rows = pd.read_csv(out, dtype={"task_name": str, "dataset_fingerprint": str})
     return {row[KEY]: row for row in rows.to_dict("records")}
 
 

@@ -11,6 +11,7 @@ from chronoforge.data.tables.parsing.keys import names_of
 from chronoforge.data.tables.parsing.rows import Rows
 from chronoforge.data.tables.steps.closures import describe_calendar, with_closures
 from chronoforge.data.tables.steps.frequency import infer_timeline, refuse_irregular
+from chronoforge.data.tables.steps.grid import Grid
 from chronoforge.data.tables.steps.timeline import Timeline
 from chronoforge.errors import InputError, notice
 
@@ -48,11 +49,10 @@ def survey_of(rows: Rows, ends: np.ndarray | int | None) -> Survey:
     if timeline is not plain:
         steps = _steps(timeline, rows)
     lengths = steps[runs.last] + 1
-    explained = timeline.each(lambda grid: bool(grid.open)) & (runs.counts >= 0.75 * lengths)
-    for series in doubtful[~explained[doubtful]].tolist():
-        own = rows.ticks[runs.first[series] : runs.last[series] + 1]
-        frequency = timeline.grids[timeline.grid[series]].frequency
-        refuse_irregular(own, frequency, rows.clock, f"{rows.origin}: {rows.name(series)}")
+    for series in doubtful.tolist():
+        own, grid = slice(runs.first[series], runs.last[series] + 1), timeline.grids[timeline.grid[series]]
+        if not _keeps_to_calendar(steps[own], grid):
+            refuse_irregular(rows.ticks[own], grid.frequency, rows.clock, f"{rows.origin}: {rows.name(series)}")
     _refuse_mistyped_dates(rows, steps, runs, rows.series, rows.ticks)
 
     stated, ends = ends is not None, np.full(len(lengths), end_of_record(rows) if ends is None else ends)
@@ -103,6 +103,11 @@ def _steps(timeline: Timeline, rows: Rows) -> np.ndarray:
             f"not fit one row every {every}. --freq declares the data's own frequency; --resample aggregates."
         )
     return steps
+
+
+def _keeps_to_calendar(steps: np.ndarray, grid: Grid) -> bool:
+    """Whether closed times explain uneven gaps. A time of the week that has just one row is a mistake instead."""
+    return bool(grid.open) and len(steps) > 0.75 * steps[-1] and 1 not in np.bincount(steps % len(grid.open))
 
 
 def _quiet_lead(rows: Rows, timeline: Timeline, steps: np.ndarray) -> np.ndarray:

@@ -57,7 +57,7 @@ def run_backtest(
         models[name].check(entrants[name].options)
 
     cells = open_table(data, specs, [*options.sum_by, *segment_by])
-    rows, sums = read_for_sums(cells, spec, options.sum_by) if options.sum_by else (read_rows(cells, spec), None)
+    rows, sums = read_for_sums(cells, spec, options.sum_by)
     readings = [rows, *(replace(read_rows(cells, other), as_of=rows.as_of) for other in specs[1:])]
     rolling, ids = Rolling(rows, options.horizon, windows), sums.values if sums else rows.ids
     labels = [labels_of(name, cells, rolling, ids, options) for name in segment_by]

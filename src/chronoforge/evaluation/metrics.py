@@ -86,7 +86,7 @@ class Outcomes:
 
     def add(self, cut: Cut) -> None:
         (table, origins), panel = cut, cut.table.panel
-        actuals = panel.cut(table.timeline.series, origins, 0, self.options.horizon, panel.with_role("target"))
+        actuals = cut.targets(0, self.options.horizon)
         facts, seasons = np.full((*actuals.shape[:2], 5), np.nan), seasons_of(table, self.options)
         for series, target in np.ndindex(actuals.shape[:2]):
             history = panel.series(series)[target, : max(origins[series], 0)]

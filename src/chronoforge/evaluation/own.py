@@ -39,7 +39,7 @@ class Own:
         names = self._columns(cells)
         distinct = list(dict.fromkeys([*names, *["mean"] * ("mean" in cells)]))
         found = np.stack([self._values(cells, cut, target, distinct, horizon) for target in table.spec.target_names], 1)
-        actuals = table.panel.cut(table.timeline.series, origins, 0, horizon, table.panel.with_role("target"))
+        actuals = cut.targets(0, horizon)
         if len(
             missing := np.argwhere(np.isnan(found).any(axis=-1) & ~np.isnan(actuals) & (origins > 0)[:, None, None])
         ):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.config.tables import TableSpec
+from chronoforge.data.tables.reading import Cut
 from chronoforge.evaluation.metrics import Truth
 from chronoforge.evaluation.verdict import Verdict
 from chronoforge.forecast.options import Options
@@ -63,6 +64,5 @@ class Backtest:
 
 def _in_use(forecast: Forecast) -> np.ndarray:
     """The series that have a value in the horizon, or in as many steps before it."""
-    table, horizon = forecast.table, forecast.horizon
-    values = table.panel.cut(table.timeline.series, forecast.origins, horizon, horizon, table.panel.with_role("target"))
+    values = Cut(forecast.table, forecast.origins).targets(forecast.horizon, forecast.horizon)
     return ~np.isnan(values).all(axis=(1, 2))

@@ -7,6 +7,7 @@ import numpy as np
 import xxhash
 from scipy.special import ndtri
 
+from chronoforge.data.scatter import scatter
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import notice
 from chronoforge.forecast.engine import Chunk
@@ -86,7 +87,7 @@ class Calibration:
             for chunk in self.run(np.where(origins >= MIN_HISTORY, origins, 0)):
                 steps = np.arange(chunk.quantiles.shape[2])
                 place = np.searchsorted(series, chunk.series)
-                tiebreak = ((place + origins[chunk.series])[:, None, None] * 0.7548777 + steps * 0.5698403) % 1
+                tiebreak = scatter((place + origins[chunk.series])[:, None, None], steps)
                 spread = chunk.quantiles[..., -1] > chunk.quantiles[..., 0]
                 found = score_of(chunk.quantiles, self.levels, chunk.actuals, tiebreak.clip(1e-6))
                 scores[place] = np.where(spread, found, np.nan)

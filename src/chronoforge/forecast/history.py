@@ -27,9 +27,11 @@ class History(NamedTuple):
     sums: Keys | None  # which sum each of those belongs to
 
 
-def read_for_sums(cells: Cells, spec: TableSpec, sum_by: list[str]) -> tuple[Rows, Keys]:
-    """The parts of a sum must start at one time, so the table's end is its today."""
+def read_for_sums(cells: Cells, spec: TableSpec, sum_by: list[str]) -> tuple[Rows, Keys | None]:
+    """The rows, and each series' sum if any. A sum's parts start at one time, so the table's end is its today."""
     rows = read_rows(cells, spec)
+    if not sum_by:
+        return rows, None
     cells, id_names = cells.without_empty_rows(rows.spec.time_names[0]), rows.spec.id or []
     keys = static_keys(cells, sum_by, id_names, read_keys(cells, id_names, "--id").codes, "--sum-by")
     return replace(rows, as_of=end_of_record(rows) if rows.as_of is None else rows.as_of), keys
@@ -39,7 +41,7 @@ def read_history(data: TableInput, spec: TableSpec, options: Options, future: Ta
     if future is not None and not spec.known:
         raise InputError("A future table was given, but no column is known. Name its columns with --known.")
     cells, horizon = open_table(data, [spec], options.sum_by), options.horizon
-    rows, sums = read_for_sums(cells, spec, options.sum_by) if options.sum_by else (read_rows(cells, spec), None)
+    rows, sums = read_for_sums(cells, spec, options.sum_by)
     del cells
     snapshot = Snapshot(rows)
     snapshot.check()
@@ -69,12 +71,12 @@ def _planned(snapshot: Snapshot, horizon: int, future: TableInput) -> Cut:
 
 def _before_last_rows(snapshot: Snapshot, horizon: int) -> Cut:
     table, lengths = snapshot.cut()
-    origins, panel = lengths - horizon, table.panel
-    targets = panel.cut(table.timeline.series, origins, 0, horizon, panel.with_role("target"))
-    unplanned = ~np.isnan(targets).all(axis=(1, 2)) | (origins < 0)
+    origins = lengths - horizon
+    cut = Cut(table, origins)
+    unplanned = ~np.isnan(cut.targets(0, horizon)).all(axis=(1, 2)) | (origins < 0)
     if (new := (origins == 0) & ~unplanned).any():
         notice(f"{table.names(np.flatnonzero(new))} has a plan and no history, and so gets no forecast.")
-    return _without(Cut(table, origins), unplanned, "no full plan", _no_future(snapshot, horizon))
+    return _without(cut, unplanned, "no full plan", _no_future(snapshot, horizon))
 
 
 def _replayed(snapshot: Snapshot, horizon: int) -> Cut:

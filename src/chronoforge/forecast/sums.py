@@ -24,7 +24,7 @@ class Sums:
         """`keys` holds the sum of each series that was read."""
         table, origins = cut
         targets = table.panel.with_role("target")
-        recent = table.panel.cut(table.timeline.series, origins, max(horizon, 4), 0, targets)
+        recent = cut.targets(max(horizon, 4), 0)
         self.members = ~np.isnan(recent).all(axis=2).any(axis=1)
         self.idle = table.numbers[~self.members & (origins > 0)]
         if not self.members.any():

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.data.panel import Runs
+from chronoforge.data.scatter import scatter
 from chronoforge.data.tables.parsing.keys import names_of
 from chronoforge.data.tables.parsing.repeats import differ
 from chronoforge.data.tables.parsing.rows import Rows
@@ -59,7 +60,7 @@ class Filler:
         usable = np.where(self.in_history[gaps], past[series], own.counts[series])
         last, following = (own.first[series] + (earlier + ahead).clip(0, usable - 1) for ahead in (-1, 0))
         # A run, such as a week's promotion, began or ended somewhere in the gap.
-        switched = gaps > rows[last] + _scatter(self.steps[rows[last]], earlier) * (rows[following] - rows[last] + 1)
+        switched = gaps > rows[last] + scatter(self.steps[rows[last]], earlier) * (rows[following] - rows[last] + 1)
         drawn = own.first[series] + self._recent(self.steps[gaps], earlier, past[series])
         values[gaps] = values[rows[np.select([erratic, ~rare & switched], [drawn, following], last)]]
         if smooth.any() and not categorical:
@@ -104,13 +105,10 @@ class Filler:
         series, place = own.rows()
         counted = (place > 0) & (place < past[series])
         drawn = own.first[series] + self._recent(self.steps[rows], place, np.maximum(place, 1))
-        changes, by_chance = (
-            np.bincount(series, counted & differ(values, other), len(past))
-            for other in (np.roll(values, 1), values[drawn])
-        )
+        others = np.roll(values, 1), values[drawn]
+        changes, by_chance = (np.bincount(series, counted & differ(values, other), len(past)) for other in others)
         moved, far = (
-            np.bincount(series, np.nan_to_num(np.abs(values - other)) * counted, len(past))
-            for other in (np.roll(values, 1), values[drawn])
+            np.bincount(series, np.nan_to_num(np.abs(values - other)) * counted, len(past)) for other in others
         )
         erratic = (changes >= 2) & (changes >= 0.6 * by_chance)
         return changes <= RARE_CHANGES * past, erratic, erratic & (changes > 0.8 * past) & (moved < 0.85 * far)
@@ -119,7 +117,7 @@ class Filler:
     def _recent(steps: np.ndarray, earlier: np.ndarray, available: np.ndarray) -> np.ndarray:
         """One of the last `earlier` rows, or of the first `available` ones while there are few."""
         stop = np.maximum(earlier, np.minimum(available, RECENT_ROWS))
-        return stop - 1 - (_scatter(steps, earlier) * np.minimum(stop, RECENT_ROWS)).astype(np.int64)
+        return stop - 1 - (scatter(steps, earlier) * np.minimum(stop, RECENT_ROWS)).astype(np.int64)
 
 
 def _roughness(values: np.ndarray, rows: np.ndarray, own: Runs, past: np.ndarray) -> np.ndarray:
@@ -130,8 +128,3 @@ def _roughness(values: np.ndarray, rows: np.ndarray, own: Runs, past: np.ndarray
     off = values[inner] - (values[inner - 1] * after + values[inner + 1] * before) / (before + after)
     squares = np.bincount(series[inner], np.nan_to_num(off**2) * (1 / before + 1 / after), len(past))
     return np.sqrt(squares / np.maximum(past - 2, 1))
-
-
-def _scatter(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Evenly spread over 0 to 1, and the same on every run."""
-    return (first * 0.7548777 + second * 0.5698403) % 1

@@ -24,6 +24,11 @@ class Cut(NamedTuple):
     table: Table
     origins: np.ndarray  # (series,) the first step to forecast; 0 for a series that is left out
 
+    def targets(self, history: int, horizon: int) -> np.ndarray:
+        """(series, target, history + horizon) around each origin."""
+        panel = self.table.panel
+        return panel.cut(self.table.timeline.series, self.origins, history, horizon, panel.with_role("target"))
+
 
 class Snapshot:
     """What the rows before `ends` say. Without `ends`, that is up to `--as-of`, or all of them."""

@@ -29,8 +29,8 @@ def with_closures(timeline: Timeline, rows: Rows, steps: np.ndarray) -> Timeline
     grids, numbers, circles = list(timeline.grids), timeline.grid.copy(), rows.circles()
     for grid, places in timeline.by_grid(rows.series):
         series = rows.series[places]
-        members = np.unique(series[np.diff(series, prepend=-1) > 0])
-        member = np.cumsum(np.diff(series, prepend=-1) > 0) - 1
+        begins = np.diff(series, prepend=-1) > 0
+        members, member = series[begins], np.cumsum(begins) - 1
         if not grid.slots or not gappy[members].any():
             continue
         slots = grid.week_slots(timeline.first[series] + steps[places])

@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -78,13 +77,9 @@ def test_torchrun_launches_muon_and_resumes_a_single_rank_run():
     write_config(train={"checkpoint_every": 1, "keep_checkpoints": 100})
     unbroken, run = train("run.yaml", {"run.dir": "one"}), train("run.yaml")
     rewind(run, 8)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    subprocess.run(
-        [*torchrun, f"--master-port={port}", "-m", "chronoforge", "train", "run.yaml"], check=True, timeout=200
-    )
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    subprocess.run([*torchrun, *meeting, "-m", "chronoforge", "train", "run.yaml"], check=True, timeout=200)
     assert_same_run(run, unbroken)
 
 

@@ -14,7 +14,8 @@ from helpers import metrics, write_config
 from chronoforge import InputError, RunError, train
 from chronoforge.cli import main
 from chronoforge.model.gpus import require_working_gpu
-from chronoforge.training.cluster.meeting import Member, local_places
+from chronoforge.training.cluster.meeting import Member, local_places, local_store
+from chronoforge.training.cluster.world import _is_of_network
 
 # Each rank trains once for each override in turn. `destroy_process_group` never returns after a failure, as under NCCL.
 PROGRAM = """
@@ -35,9 +36,11 @@ for overrides in sys.argv[1:]:
 
 def test_ranks_under_a_bare_launcher_compare_configs_train_and_end_when_one_raises():
     write_config(train={"devices": 2, "steps": 5})
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": "2"}
+    # The port stays bound, so nothing else is given it, but the first rank may still listen on it.
+    held = socket.socket()
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(held.getsockname()[1]), "WORLD_SIZE": "2"}
     runs = ["run.seed=RANK", "", 'run.dir=fails train.callbacks=[{"class_path":"__main__.Fails"}]']
     ranks = [
         subprocess.Popen(
@@ -52,6 +55,7 @@ def test_ranks_under_a_bare_launcher_compare_configs_train_and_end_when_one_rais
     try:
         first, second = (rank.communicate(timeout=200)[0] for rank in ranks)
     finally:
+        held.close()
         for rank in ranks:
             rank.kill()
     assert [line for line in first.splitlines() if line.startswith("status")] == [f"status {n}" for n in (2, 0, 1)], (
@@ -61,6 +65,26 @@ def test_ranks_under_a_bare_launcher_compare_configs_train_and_end_when_one_rais
     assert (ranks[0].returncode, ranks[1].returncode, "ValueError: the cause" in second) == (0, 1, True), second
     settled = yaml.safe_load(Path("runs/run/config.yaml").read_text())["train"]
     assert (settled["devices"], settled["nodes"], len(metrics("runs/run"))) == (2, 1, 5)
+
+
+def test_the_port_of_local_ranks_is_held_before_they_start():
+    store = local_store()
+    with pytest.raises(OSError, match="in use"):
+        socket.create_server((store.host, store.port))
+    torch.distributed.TCPStore(store.host, store.port).set("key", "value")
+    assert store.get("key") == b"value"
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("[third_party/gloo/gloo/transport/tcp/pair.cc:547] Connection closed by peer", True),
+        ("Application timeout caused pair closure", True),
+        ("mat1 and mat2 shapes cannot be multiplied", False),
+    ],
+)
+def test_a_lost_peer_is_told_from_other_errors(message, expected):
+    assert _is_of_network(RuntimeError(message)) == expected
 
 
 def members(*ranks):

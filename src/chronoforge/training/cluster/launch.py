@@ -17,6 +17,7 @@ from chronoforge import signals
 from chronoforge.config.schema import Config, TrainConfig
 from chronoforge.errors import InputError, RunError
 from chronoforge.model.gpus import require_working_gpu
+from chronoforge.training.cluster.meeting import local_store
 from chronoforge.training.cluster.world import World
 from chronoforge.training.learning.settings import starting_architecture
 
@@ -83,11 +84,9 @@ def _automatic_devices(config: Config) -> int:
 
 def _run_local_ranks(config: Config, count: int, work: str) -> bool:
     """Unlike Lightning's launcher, this does not run the caller's script again, so it works from any Python."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    store = local_store()
     environment = {**os.environ, "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count))}
-    environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    environment |= {"MASTER_ADDR": store.host, "MASTER_PORT": str(store.port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
     environment |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
     # The ranks find users' modules wherever this process would.
     environment["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))

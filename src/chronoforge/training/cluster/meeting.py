@@ -28,6 +28,13 @@ class Member(NamedTuple):
     gpus: list[str]
 
 
+def local_store() -> dist.TCPStore:
+    """Where the ranks of one host meet. It listens on loopback alone, and holds its port before any rank starts."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    host, port = listener.getsockname()
+    return dist.TCPStore(host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
+
+
 def meet(rank: int, local_rank: int | None, timeout: timedelta) -> tuple[dist.Store, list[Member]]:
     """A store for this run alone, and every rank's account of itself."""
     if not (os.environ.get("MASTER_ADDR") and os.environ.get("MASTER_PORT")):

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import signal
 import socket
 import time
@@ -195,5 +196,6 @@ def _leave_without_peers() -> None:
 
 
 def _is_of_network(error: BaseException) -> bool:
-    """gloo reports a lost peer as a plain RuntimeError."""
-    return isinstance(error, dist.DistError) or (type(error) is RuntimeError and "gloo" in str(error).lower())
+    """gloo reports a lost peer as a plain RuntimeError. It names its source file, unless another wait timed out."""
+    of_gloo = type(error) is RuntimeError and re.search("gloo|pair closure", str(error), re.IGNORECASE)
+    return isinstance(error, dist.DistError) or bool(of_gloo)

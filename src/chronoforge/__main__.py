@@ -1,5 +1,5 @@
 import sys
 
-from chronoforge.cli import main
+from chronoforge.cli import console
 
-sys.exit(main())
+sys.exit(console())

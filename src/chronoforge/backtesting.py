@@ -17,6 +17,7 @@ from chronoforge.evaluation.backtest import Contender, run_backtest
 from chronoforge.evaluation.result import Backtest
 from chronoforge.forecast.forecaster import Forecaster
 from chronoforge.forecast.options import Keywords, Options
+from chronoforge.forecast.writing import write_frames
 
 
 def backtest(
@@ -52,7 +53,7 @@ def _fine_tuned(start: Forecaster, history: Rows, options: Options, overrides: M
     spec = spec.but(time=spec.time_names[0], date_format="steps" if clock.is_steps else None, until=None)
     with tempfile.TemporaryDirectory() as name, redirect_stdout(io.StringIO()):
         table = Path(name, "before-the-first-cutoff.parquet")
-        history.frame().to_parquet(table)
+        write_frames((piece.frame() for _, _, piece in history.pieces()), table)
         source = spec.model_dump() | options.model_dump(include=set(Grouping.model_fields))
         settings = {
             "model.init": str(start.folder),

@@ -1,5 +1,6 @@
 """The command line: arguments in, one call out. Heavy imports wait until a command runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,6 +8,14 @@ from collections.abc import Sequence
 
 from chronoforge.cli.arguments import parse
 from chronoforge.errors import InputError, Interrupted, RunError
+
+
+def console() -> int:
+    """As a process of its own. Looking for cycles among torch's objects would take a quarter of a short command."""
+    gc.set_threshold(500_000)
+    status = main()
+    gc.freeze()  # or they are searched again at the exit
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -22,10 +22,9 @@ _ABLATION_FILES = {
 def forecast(model: str, precision: str, device: str, out: Path | None, plot: Path | None, **options: Any) -> None:
     protect_inputs([out], [options["data"], options["future"]])
     from chronoforge.forecast.forecaster import Forecaster
-    from chronoforge.forecast.output import write_frame
 
     result = Forecaster.load(model, precision, device).forecast(**options)
-    write_frame(result.frame(), out)
+    result.write(out)
     if plot:
         result.plot(plot)
 

@@ -17,7 +17,7 @@ def add_model(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("model")
     group.add_argument("--context", type=positive, metavar="STEPS", help="longest history (default: the model's)")
     group.add_argument("--precision", choices=["auto", "bf16", "fp32"], default="auto")
-    group.add_argument("--device", default="auto", help="auto, cpu or cuda:N")
+    group.add_argument("--device", default="all", help="all GPUs or else the CPU (the default), cpu, or cuda:N,...")
 
 
 def positive(text: str) -> int:

@@ -18,7 +18,9 @@ Text = Annotated[str, BeforeValidator(lambda value: str(value) if hasattr(value,
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+    )
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

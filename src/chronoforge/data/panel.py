@@ -1,6 +1,6 @@
 """Many series on regular grids, in one flat array that may be memory-mapped."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from chronoforge.config.tables import TableSpec
+from chronoforge.data.pieces import SCATTERED, joined, slices, used, whole_slices
 
 Role = Literal["target", "known", "past"]
 
@@ -50,7 +51,25 @@ class Panel:
     def series(self, index: int | np.integer) -> np.ndarray:
         """A view of one series: (column, step)."""
         start, size = self.offsets[index], len(self.columns) * self.lengths[index]
+        used(size + SCATTERED)
         return self.values[start : start + size].reshape(len(self.columns), self.lengths[index])
+
+    def pieces(self) -> Iterator[tuple[slice, "Panel"]]:
+        """Some series at a time, as views."""
+        for part, cells in Runs(self.lengths * len(self.columns)).pieces():
+            per_series = (values[part] for values in (self.lengths, self.starts, self.clusters))
+            yield part, Panel(self.columns, self.values[cells], *per_series)
+
+    def spans(self, column: int, start: np.ndarray, stop: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Piece by piece, the series and address of each of these steps."""
+        for part in whole_slices(self.lengths * len(self.columns)):
+            series, steps = Runs((stop[part] - start[part]).clip(0)).rows()
+            series += part.start
+            yield series, self.address(series, column, start[series] + steps)
+
+    def copy(self) -> "Panel":
+        values = joined(self.values[part].copy() for part in slices(len(self.values)))
+        return Panel(self.columns, values, self.lengths, self.starts, self.clusters)
 
     def reduce(
         self, operation: np.ufunc, flat: np.ndarray, column: int, start: np.ndarray | int, stop: np.ndarray
@@ -64,8 +83,13 @@ class Panel:
         found = operation.reduceat(flat, inside, dtype=np.float64)[::2] if len(inside) else np.zeros(0)
         return np.where(stop > start, np.append(found, np.zeros(len(everyone) - len(found))), np.nan)
 
-    def extremes(self, column: int, start: np.ndarray | int, stop: np.ndarray) -> list[np.ndarray]:
-        return [self.reduce(operation, self.values, column, start, stop) for operation in (np.fmin, np.fmax)]
+    def extremes(self, column: int, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """(least and most, series)"""
+        found = np.empty((2, len(self.lengths)))
+        for part, piece in self.pieces():
+            for row, operation in zip(found, (np.fmin, np.fmax), strict=True):
+                row[part] = piece.reduce(operation, piece.values, column, start[part], stop[part])
+        return found
 
     def observed_lengths(self) -> np.ndarray:
         """Each series' steps up to its last target value."""
@@ -87,9 +111,14 @@ class Panel:
         """(series, column, history + horizon) around each origin; NaN before a series' start and from its end."""
         columns = np.arange(len(self.columns)) if columns is None else columns
         ends = self.lengths[series] if ends is None else ends
-        steps = (origins[:, None] + np.arange(-history, horizon))[:, None]
-        block = self.values.take(self.address(series[:, None, None], columns[..., None], steps), mode="clip")
-        np.copyto(block, np.nan, where=(steps < 0) | (steps >= ends[:, None, None]))
+        block = np.empty((len(series), columns.shape[-1], history + horizon), self.values.dtype)
+        for part in slices(len(series), block.shape[1] * max(history + horizon, SCATTERED)):
+            steps = (origins[part, None] + np.arange(-history, horizon))[:, None]
+            chosen = columns[part] if columns.ndim > 1 else columns
+            self.values.take(
+                self.address(series[part, None, None], chosen[..., None], steps), None, block[part], "clip"
+            )
+            np.copyto(block[part], np.nan, where=(steps < 0) | (steps >= ends[part, None, None]))
         return block
 
 
@@ -100,6 +129,22 @@ class Runs:
         self.counts = counts
         self.last = np.cumsum(counts) - 1
         self.first = self.last + 1 - counts
+
+    def pieces(self) -> Iterator[tuple[slice, slice]]:
+        """Some whole series at a time, and their rows."""
+        edges = np.append(0, self.last + 1)
+        return ((part, slice(edges[part.start], edges[part.stop])) for part in whole_slices(self.counts))
+
+    def mapped(self, function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+        """`function` is given the runs of each piece, and its rows of the arrays."""
+        pieces = ((Runs(self.counts[part]), *(array[rows] for array in arrays)) for part, rows in self.pieces())
+        return joined(function(*piece) for piece in pieces)
+
+    def firsts(self, values: np.ndarray) -> np.ndarray:
+        return self.mapped(lambda runs, values: values[runs.first], values)
+
+    def lasts(self, values: np.ndarray) -> np.ndarray:
+        return self.mapped(lambda runs, values: values[runs.last], values)
 
     def reduce(self, operation: np.ufunc, values: np.ndarray) -> np.ndarray:
         return operation.reduceat(values, self.first)

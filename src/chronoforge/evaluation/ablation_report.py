@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from chronoforge.evaluation.ablation import Ablation, rule
 from chronoforge.forecast.options import Options
-from chronoforge.forecast.output import write_frame
+from chronoforge.forecast.writing import write_frame
 from chronoforge.plots import BLUE, INK, grid, save_figure, set_title
 
 

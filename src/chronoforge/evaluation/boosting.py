@@ -28,7 +28,7 @@ class Boosting:
     def __init__(self, rolling: Rolling, options: Options) -> None:
         self.rows, self.options, self.levels = rolling.rows, options, np.array(options.quantiles)
         self.tiers, ends = rolling.ends.copy(), rolling.ends[:, rolling.whole.numbers]
-        begun = ends > rolling.rows.ticks.min()
+        begun = ends > rolling.rows.first_ticks.min()
         ends[begun] = time_tiers(ends[begun], FITS)
         self.tiers[:, rolling.whole.numbers] = ends
         self.fits: dict[int, tuple[int, list[list[Any]]]] = {}

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chronoforge.data.panel import Runs
 from chronoforge.data.tables.parsing.keys import Keys
 from chronoforge.data.tables.reading import Cut
 from chronoforge.evaluation.own import Own
@@ -89,7 +88,7 @@ class Contest:
 
 
 def _blanked(cut: Cut, index: int) -> Cut:
-    panel = replace(cut.table.panel, values=cut.table.panel.values.copy())
-    series, steps = Runs(panel.lengths).rows()
-    panel.values[panel.address(series, index, steps)] = np.nan
+    panel = cut.table.panel.copy()
+    for _, address in panel.spans(index, 0 * panel.lengths, panel.lengths):
+        panel.values[address] = np.nan
     return Cut(replace(cut.table, panel=panel), cut.origins)

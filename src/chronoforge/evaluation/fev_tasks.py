@@ -137,11 +137,11 @@ def _stored(out: Path | None) -> dict[str, dict[str, Any]]:
 
 
 def _seen_in_training(notes: Notes, task: Any) -> list[str]:
-    """Recorded sources that are this task's file, or a benchmark's copy of its data set."""
+    """Recorded sources that have the name of this task's file, or a benchmark's copy of its data set."""
     tested = LocalSpec(path=task.dataset_path, name=task.dataset_config).label
     return [
         record.source
         for record in notes.sources
         if (record.benchmarks and data_sets_in(record.source) & data_sets_in(tested))
-        or Path(record.source).resolve() == Path(tested).resolve()
+        or Path(record.source).name == Path(tested).name
     ]

@@ -14,7 +14,7 @@ from chronoforge.errors import notices_once
 from chronoforge.evaluation import pictures
 from chronoforge.evaluation.result import Backtest
 from chronoforge.files import write_text
-from chronoforge.forecast.output import write_frame
+from chronoforge.forecast.writing import write_frame, write_frames
 from chronoforge.plots import render
 
 SHOWN = 4
@@ -36,10 +36,10 @@ th:first-child { text-align: left; min-width: 8rem } tbody th { font-weight: nor
 
 @notices_once()
 def write_results(result: Backtest, folder: Path) -> None:
-    forecasts, page = result.forecast_frame(), _page(result)
+    page = _page(result)
+    write_frames(result.forecast_frames(), folder / "forecasts.parquet")
     write_frame(result.metrics, folder / "metrics.csv")
     write_frame(result.covariates, folder / "covariates.csv")
-    write_frame(forecasts, folder / "forecasts.parquet")
     write_text(folder / "report.html", page)
 
 

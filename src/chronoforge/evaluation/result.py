@@ -1,5 +1,6 @@
 """What a backtest found."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,13 +28,16 @@ class Backtest:
     left_out: list[str]
 
     def forecast_frame(self) -> pd.DataFrame:
-        frames = []
+        return pd.concat(self.forecast_frames(), ignore_index=True)
+
+    def forecast_frames(self) -> Iterator[pd.DataFrame]:
         for model, forecasts in self.forecasts.items():
             for window, forecast in enumerate(forecasts):
-                actuals = self.truth.actuals[window, forecast.table.numbers]
-                frame = forecast.frame(model=model, window=window + 1, actual=actuals.ravel())
-                frames.append(frame[frame["mean"].notna() & _in_use(forecast).repeat(actuals[0].size)])
-        return pd.concat(frames, ignore_index=True)
+                in_use = _in_use(forecast)
+                for part in forecast.pieces():
+                    actuals = self.truth.actuals[window, forecast.table.numbers[part]]
+                    frame = forecast.frame_of(part, model=model, window=window + 1, actual=actuals.ravel())
+                    yield frame[frame["mean"].notna() & in_use[part].repeat(actuals[0].size)]
 
     def overall(self) -> pd.DataFrame:
         rows = self.metrics[self.metrics["segment"] == "all"]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import scipy  # loads its parts when they are first used
 import xxhash
-from scipy.special import ndtri
 
 from chronoforge.data.scatter import scatter
 from chronoforge.data.tables.table import Table
@@ -59,7 +59,7 @@ class Calibration:
         if not len(ends):
             notice("the history is too short for an earlier forecast to calibrate on, so nothing is corrected.")
 
-        nominal = ndtri(self.levels)
+        nominal = scipy.special.ndtri(self.levels)
         corrected = np.tile(nominal, (len(origins), scores.shape[1], 1))
         tiers = time_tiers(self.table.timeline.ticks(np.arange(len(origins)), origins), MAX_TIERS)
         for tier in np.unique(tiers):

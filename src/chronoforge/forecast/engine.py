@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 
 import numpy as np
 
-from chronoforge.batch import row_tokens
+from chronoforge.batch import Windows, row_tokens
 from chronoforge.data.grouping import Members
 from chronoforge.data.panel import Panel
 from chronoforge.data.windows import SCORED, build_windows
 from chronoforge.forecast.floors import floors_of
-from chronoforge.forecast.inference import predict_windows
+from chronoforge.forecast.inference import predict_each
 from chronoforge.model.network import Network
 
 NOTABLE_RAISE = 0.005  # of the history's range
@@ -45,13 +46,16 @@ def forecast_chunks(
     starts, scored = np.zeros_like(panel.lengths), members.parts == SCORED
     starts[members.series[scored]] = members.origins[scored]
     every_floor, p10 = floors_of(panel, starts, allow_negative), np.abs(np.array(architecture.quantiles) - 0.1).argmin()
-    for (groups, series, origins, parts), history in _portions(network, members, len(panel.columns), horizon, context):
-        block = panel.cut(series, origins, history, horizon)
-        windows, used = build_windows(block, panel.columns, history, groups, parts=parts)
-        block, used, series = (values[parts == SCORED] for values in (block, used, series))
+
+    def cut(portion: Members, history: int) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray, int], Windows]:
+        block, own = panel.cut(portion.series, portion.origins, history, horizon), portion.parts == SCORED
+        windows, used = build_windows(block, panel.columns, history, portion.groups, parts=portion.parts)
+        return (block[own], used[own], portion.series[own], history), windows
+
+    jobs = starmap(cut, _portions(network, members, len(panel.columns), horizon, context))
+    for (block, used, series, history), found in predict_each(network, jobs):
         quantiles = np.full((len(block), targets, horizon, len(architecture.quantiles)), np.nan)
-        if used.any():
-            quantiles[used[:, :targets]] = np.sort(predict_windows(network, windows), axis=-1)
+        quantiles[used[:, :targets]] = np.sort(found, axis=-1)
         past = block[:, :targets, :history]
         low, high = np.fmin.reduce(past, axis=2), np.fmax.reduce(past, axis=2)
         # The model has no scale for a flat history; its output there is rounding noise around that value.
@@ -70,7 +74,8 @@ def _portions(
     # Longest first, so that a chunk holds similar lengths and few time-attention buckets.
     order = np.lexsort((members.groups, -longest[members.groups]))
     ends = np.flatnonzero(np.diff(members.groups[order], append=-1)) + 1
-    budget = CHUNK_ACTIVATIONS.get(network.reg.device.type, 2**22) // network.architecture.width
+    device = network.crew.device_type if network.crew else network.reg.device.type
+    budget = CHUNK_ACTIVATIONS.get(device, 2**22) // network.architecture.width
     start = 0
     while start < len(order):
         history = int(longest[members.groups[order[start]]])

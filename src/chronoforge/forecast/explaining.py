@@ -1,11 +1,11 @@
 """Splitting each mean into a baseline and one effect for each covariate."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from chronoforge.data.panel import Panel, Runs
+from chronoforge.data.panel import Panel
+from chronoforge.data.pieces import joined
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import notice
 
@@ -44,37 +44,47 @@ def explained(
     from the given origins. A series is spared each pass whose result is known, unless it is `grouped` with others.
     """
     panel = table.panel
-    plain = replace(panel, values=panel.values.copy())
-    places, active = {}, []
+    plain, neutral, active = panel.copy(), {}, []
+
+    def places(index: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if panel.columns[index].role == "known":
+            return panel.spans(index, origins, origins + horizon * (origins > 0))
+        return panel.spans(index, 0 * origins, origins)
+
     for index in panel.with_role("known", "past"):
-        is_known = panel.columns[index].role == "known"
-        series, steps = Runs((np.full(len(origins), horizon) if is_known else origins) * (origins > 0)).rows()
-        address = places[index] = panel.address(series, index, steps + origins[series] * is_known)
-        plain.values[address] = neutral_values(table, origins, index, horizon)[series] if is_known else np.nan
-        changed = (plain.values[address] != panel.values[address]) & ~np.isnan(panel.values[address])
-        active.append((np.bincount(series, changed, len(origins)) > 0) | (grouped and changed.any()))
-    _mention_neutral(table, plain, origins)
+        neutral[index], changed = np.full(len(origins), np.nan), np.zeros(len(origins), bool)
+        if panel.columns[index].role == "known":
+            neutral[index] = joined(
+                neutral_values(some, origins[part], index, horizon) for part, some in table.pieces()
+            )
+        for series, address in places(index):
+            plain.values[address] = neutral[index][series]
+            changed[series[(plain.values[address] != panel.values[address]) & ~np.isnan(panel.values[address])]] = True
+        active.append(changed | (grouped and changed.any()))
+    _mention_neutral(table, neutral, origins)
     count = np.sum(active, axis=0) if active else np.zeros(len(origins))
 
     def means_where(wanted: np.ndarray) -> np.ndarray:
         return np.where(wanted[:, None, None], means_of(plain, origins * wanted), mean) if wanted.any() else mean
 
-    baseline, effects = means_where(count > 0), np.zeros((len(places), *mean.shape))
-    for effect, address, acts in zip(effects, places.values(), active, strict=True):
-        neutral, plain.values[address] = plain.values[address], panel.values[address]
+    baseline, effects = means_where(count > 0), np.zeros((len(neutral), *mean.shape))
+    for effect, index, acts in zip(effects, neutral, active, strict=True):
+        for _, address in places(index):
+            plain.values[address] = panel.values[address]
         effect[acts] = (means_where(acts & (count > 1)) - baseline)[acts]
-        plain.values[address] = neutral
-    sizes = np.abs(effects) + 1e-300 * np.reshape(active, (len(places), len(origins), 1, 1))
+        for series, address in places(index):
+            plain.values[address] = neutral[index][series]
+    sizes = np.abs(effects) + 1e-300 * np.reshape(active, (len(neutral), len(origins), 1, 1))
     effects += (mean - baseline - effects.sum(axis=0)) * (sizes / np.maximum(sizes.sum(axis=0), 1e-300))
-    names = [f"effect_{panel.columns[index].name}" for index in places]
+    names = [f"effect_{panel.columns[index].name}" for index in neutral]
     return {"baseline": baseline, **dict(zip(names, effects, strict=True))}
 
 
-def _mention_neutral(table: Table, plain: Panel, origins: np.ndarray) -> None:
+def _mention_neutral(table: Table, neutral: dict[int, np.ndarray], origins: np.ndarray) -> None:
     series, stated = np.flatnonzero(origins > 0), []
-    for index, column in enumerate(plain.columns):
+    for index, column in enumerate(table.panel.columns):
         if column.role == "known":
-            values = np.unique(plain.values[plain.address(series, index, origins[series])])
+            values = np.unique(neutral[index][series])
             values, labels = values[~np.isnan(values)], table.categories.get(column.name)
             shown = [repr(labels[int(code)]) for code in values[:3]] if labels else [f"{x:g}" for x in values]
             usual = (

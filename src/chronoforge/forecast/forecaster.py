@@ -1,20 +1,18 @@
 """The Forecaster: a loaded model, and tables in and out of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self, Unpack, overload
 
 import numpy as np
 import pandas as pd
-import torch
 from narwhals.typing import IntoFrameT
 from numpy.typing import ArrayLike
-from safetensors.torch import load, save
 
 from chronoforge.checkpoint.folder import Notes, read_model, read_notes
 from chronoforge.checkpoint.locate import locate_model
 from chronoforge.data.panel import Panel
-from chronoforge.data.tables.opening.files import TableInput
+from chronoforge.data.tables.opening.files import TableInput, is_ray_dataset
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, listing, notice
 from chronoforge.forecast import frames
@@ -24,49 +22,38 @@ from chronoforge.forecast.options import Keywords, Options, split_options
 from chronoforge.forecast.output import Forecast
 from chronoforge.forecast.paths import PATHS, sample_paths
 from chronoforge.forecast.predictor import Predictor, by_step
+from chronoforge.forecast.replicas import Portable, frozen, local_crew, on_ray
 from chronoforge.forecast.sums import MAX_PATH_VALUES, Sums, mention_idle
-from chronoforge.model.acceleration import has_varlen, verified
-from chronoforge.model.attention import GroupAttention
-from chronoforge.model.block import Execution
-from chronoforge.model.hardware import DTYPES, choose_device, choose_precision, keeping_freed_memory
+from chronoforge.model.hardware import DTYPES, choose_device, choose_devices, choose_precision, keeping_freed_memory
 from chronoforge.model.network import Network
-from chronoforge.model.products import prepacked
 
 
 class Forecaster:
-    def __init__(self, network: Network, notes: Notes, folder: Path | None = None) -> None:
-        self.network, self.notes, self.folder = network, notes, folder
+    def __init__(self, network: Network, notes: Notes, folder: Path | None = None, device: str = "auto") -> None:
+        self.network, self.notes, self.folder, self.device = network, notes, folder, device
         self.levels = np.array(network.architecture.quantiles)
 
     @classmethod
     def load(cls, model: str | Path, precision: str = "auto", device: str = "auto") -> Self:
-        """Load a Chronos-2 folder, a run folder or a hub id."""
-        where = choose_device(device)
+        """Load `mini`, a Chronos-2 folder, a run folder or a hub id. With `device="all"`, every GPU shares the work."""
+        where, *others = choose_devices(str(device))
         dtype = DTYPES[choose_precision(precision, where)]
         folder = locate_model(model)
-        return cls(_frozen(read_model(folder), where, dtype), read_notes(folder), folder.absolute())
+        network = frozen(read_model(folder), where, dtype)
+        network.crew = local_crew(network, others) if others else None
+        return cls(network, read_notes(folder), folder.absolute(), str(device))
 
     def __getstate__(self) -> dict[str, Any]:
-        """The weights themselves, as a worker may not see the folder. Packed ones cannot be pickled."""
-        network = self.network
-        joined = {name: layer.joined for name, layer in network.named_modules() if isinstance(layer, GroupAttention)}
-        weights = [_as_bytes(tensors) for tensors in (network.state_dict(), joined)]
-        where = "cpu" if network.reg.is_cpu else "auto"  # a worker's GPU may have another number
-        return vars(self) | {"network": (network.architecture, network.execution.dtype, where, *weights)}
+        where = "cpu" if self.network.reg.is_cpu else "auto"  # a worker's GPU may have another number
+        return vars(self) | {"network": Portable.of(self.network), "device": where}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        architecture, dtype, where, weights, joined = state["network"]
-        network = Network(architecture)
-        network.load_state_dict(load(weights))
-        network = _frozen(network, choose_device(where), dtype)
-        for name, product in load(joined).items():  # made from weights that had not yet been rounded
-            network.get_submodule(name).joined = prepacked(product.to(network.reg.device), dtype)
-        vars(self).update(state, network=network)
+        vars(self).update(state, network=state["network"].on(choose_device(state["device"])))
 
     def like(self, model: str | Path) -> Self:
         """Another model, at this one's precision and on its device."""
         precision = next(name for name, dtype in DTYPES.items() if dtype == self.network.execution.dtype)
-        return self.load(model, precision, str(self.network.reg.device))
+        return self.load(model, precision, self.device)
 
     @overload
     def predict(
@@ -84,17 +71,21 @@ class Forecaster:
     ) -> IntoFrameT: ...
 
     def predict(self, data: Any, horizon: int, *, future: TableInput | None = None, **options: Unpack[Keywords]) -> Any:
-        """Forecast every series of a table. A pandas, polars or Arrow one gives the same kind back.
+        """Forecast every series of a table. A pandas, polars, Arrow or Ray one gives the same kind back.
 
         Each option of `chronoforge forecast` is a keyword here, with `_` for `-`: `id`, `time`, `known`, `absent`,
         `context` and so on. The result has the id and time columns, `target_name`, `mean`, and one column for each
         quantile.
         """
         if frames.is_empty(data):
-            return frames.like(
-                data, frames.empty_forecast(data, *split_options({"horizon": horizon, **options}, self.notes))
-            )
-        return frames.like(data, self.forecast(data, future, horizon=horizon, **options).frame())
+            empty = frames.empty_forecast(data, *split_options({"horizon": horizon, **options}, self.notes))
+            return frames.like(data, [empty])
+        if is_ray_dataset(data):
+            with on_ray(self.network, use_gpus=self.device != "cpu") as network:
+                forecast = Forecaster(network, self.notes).forecast(data, future, horizon=horizon, **options)
+        else:
+            forecast = self.forecast(data, future, horizon=horizon, **options)
+        return frames.like(data, map(forecast.frame_of, forecast.pieces()))
 
     def predict_array(self, series: Iterable[ArrayLike], horizon: int, **given: Unpack[Keywords]) -> np.ndarray:
         """Forecast plain histories that end at one time, with NaN for a missing value: (series, step, quantile).
@@ -170,15 +161,6 @@ class Forecaster:
             raise InputError("This model gives a single quantile, so it has no totals and nothing to calibrate.")
         if (options.context or 0) > self.network.architecture.context:
             notice(f"this model reads at most {self.network.architecture.context} steps of history.")
-
-
-def _frozen(network: Network, device: torch.device, dtype: torch.dtype) -> Network:
-    wanted = Execution(dtype, varlen=has_varlen(device, dtype))
-    return network.freeze(device, verified(wanted, network.architecture, device, False))
-
-
-def _as_bytes(tensors: Mapping[str, Any]) -> bytes:
-    return save({name: tensor.to_dense().cpu().contiguous() for name, tensor in tensors.items()})
 
 
 def _history(values: ArrayLike, place: int) -> np.ndarray:

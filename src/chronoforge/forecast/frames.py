@@ -1,5 +1,6 @@
 """Giving a forecast back as the kind of frame that came in."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import narwhals as nw
@@ -7,13 +8,19 @@ import pandas as pd
 import pyarrow as pa
 
 from chronoforge.config.tables import TableSpec
-from chronoforge.data.tables.opening.files import is_frame
+from chronoforge.data.tables.opening.files import is_frame, is_ray_dataset
 from chronoforge.data.tables.parsing.shapes import settled
 from chronoforge.data.tables.reading import open_table
 from chronoforge.forecast.options import Options
 
 
-def like(given: Any, frame: pd.DataFrame) -> Any:
+def like(given: Any, pieces: Iterable[pd.DataFrame]) -> Any:
+    if is_ray_dataset(given):
+        import ray
+
+        tables = (pa.Table.from_pandas(piece, preserve_index=False).replace_schema_metadata() for piece in pieces)
+        return ray.data.from_arrow_refs([ray.put(table) for table in tables])
+    frame = pd.concat(pieces, ignore_index=True)
     if isinstance(given, pd.DataFrame | pd.Series) or not is_frame(given):
         return frame
     theirs = nw.from_native(given)
@@ -24,6 +31,8 @@ def like(given: Any, frame: pd.DataFrame) -> Any:
 def is_empty(given: Any) -> bool:
     if isinstance(given, pd.DataFrame | pd.Series):
         return not len(given)
+    if is_ray_dataset(given):
+        return not given.take(1)
     return is_frame(given) and not len(nw.from_native(given).lazy().head(1).collect())
 
 

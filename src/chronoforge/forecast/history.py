@@ -83,7 +83,7 @@ def _replayed(snapshot: Snapshot, horizon: int) -> Cut:
     """The rows after `--as-of` give the known columns, and nothing else reaches the model."""
     rows, survey, until = snapshot.rows, snapshot.survey, end_of_record(snapshot.rows)
     last_step = survey.timeline.earliest(survey.timeline.series, survey.lengths + snapshot.steps_ahead(horizon) - 1)
-    reached = rows.ticks[rows.runs.last][snapshot.history.numbers]
+    reached = rows.last_ticks[snapshot.history.numbers]
     unplanned = (np.maximum(reached, until - 1) if rows.spec.absent == "zero" else reached) < last_step
     cut = snapshot.cut(horizon, snapshot.laid_out(horizon, until))
     return _without(cut, unplanned, "no full plan", _no_future(snapshot, horizon))
@@ -102,7 +102,7 @@ def _checked_against_history(cut: Cut, index: int, horizon: int) -> Cut:
     if column.categorical:
         return cut
     (low, high), (least, most) = (
-        table.panel.extremes(index, *span) for span in ((0, origins), (origins, origins + horizon))
+        table.panel.extremes(index, *span) for span in ((0 * origins, origins), (origins, origins + horizon))
     )
 
     def example(flags: np.ndarray) -> str:
@@ -133,7 +133,7 @@ def _mention_past_starts(cut: Cut, snapshot: Snapshot) -> None:
     timeline, lengths = snapshot.survey.timeline, snapshot.survey.lengths
     early = (timeline.ticks(timeline.series, lengths) < snapshot.survey.ends) & (cut.origins > 0)
     if early.any():
-        today = timeline.clock.show(snapshot.history.ticks[snapshot.history.ticks < snapshot.survey.ends[0]].max())
+        today = timeline.clock.show(snapshot.history.before(snapshot.survey.ends[0]).last_ticks.max())
         notice(
             f"the table runs to {today}, but the forecast of {cut.table.names(np.flatnonzero(early))} starts earlier, "
             "after its own last row. --as-of or --absent zero starts all at one time."

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -12,14 +13,25 @@ from torch import Tensor
 from chronoforge.batch import Batch, Windows, pack
 from chronoforge.config.architecture import Architecture
 from chronoforge.forecast.quantiles import DECILES, at_levels, level_mass, of_weighted_samples
+from chronoforge.model.crew import Job
 from chronoforge.model.network import Network
 
 
 def predict_windows(network: Network, windows: Windows) -> np.ndarray:
     """Quantiles of the scored rows in the data's units: (row, step, level)."""
+    if not windows.scored.any():
+        return np.empty((0, windows.horizon, len(network.architecture.quantiles)))
     if windows.horizon <= network.architecture.horizon:
         return _one_pass(network, windows)
     return _unrolled(network, windows)[windows.scored]
+
+
+def predict_each(network: Network, jobs: Iterator[tuple[Job, Windows]]) -> Iterator[tuple[Job, np.ndarray]]:
+    """A single job is not worth waking the network's crew for."""
+    first = list(islice(jobs, 2)) if network.crew else []
+    if network.crew and len(first) > 1:
+        return network.crew.map(network.architecture, chain(first, jobs))
+    return ((job, predict_windows(network, windows)) for job, windows in chain(first, jobs))
 
 
 def in_units(

@@ -1,20 +1,18 @@
 """A finished forecast as a table, a file or a plot."""
 
-import re
-import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from chronoforge.data.tables.opening.folders import PARQUET_SUFFIXES
+from chronoforge.data.pieces import slices
+from chronoforge.data.tables.steps.grid import DAY, SECOND
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError
-from chronoforge.files import atomically
+from chronoforge.forecast.writing import write_frames
 
 if TYPE_CHECKING:
     from chronoforge.plots import Fan
@@ -32,18 +30,37 @@ class Forecast:
     horizon: int  # there is one step if this is its total
     effects: dict[str, np.ndarray] = field(default_factory=dict)  # the parts of `mean`, by column name
 
-    def frame(self, **more: Any) -> pd.DataFrame:
+    def frame(self) -> pd.DataFrame:
+        return pd.concat(map(self.frame_of, self.pieces()), ignore_index=True)
+
+    def write(self, path: Path | None) -> None:
+        """To a file, or as CSV to standard output."""
+        write_frames(map(self.frame_of, self.pieces()), path, self._finest_times())
+
+    def pieces(self) -> Iterator[slice]:
+        return slices(len(self.origins), self.mean[0].size * (len(self.levels) + len(self.effects) + 8))
+
+    def frame_of(self, part: slice, **more: Any) -> pd.DataFrame:
         spec, timeline = self.table.spec, self.table.timeline
-        series, target, step = np.indices(self.mean.shape).reshape(3, -1)
+        series, target, step = np.indices(self.mean[part].shape).reshape(3, -1)
+        series += part.start
         columns = {name: labels.array.take(series) for name, labels in self.table.ids.items()}
         columns[spec.time_names[0]] = timeline.clock.stamps(timeline.ticks(series, self.origins[series] + step))
-        added = {"target_name": pd.Index(spec.target_names).take(target), **more, "mean": self.mean.ravel()}
-        added |= {str(level): self.quantiles[..., index].ravel() for index, level in enumerate(self.levels.tolist())}
-        added |= {name: values.ravel() for name, values in self.effects.items()}
+        added = {"target_name": pd.Index(spec.target_names).take(target), **more, "mean": self.mean[part].ravel()}
+        added |= dict(zip(map(str, self.levels.tolist()), self.quantiles[part].reshape(len(series), -1).T, strict=True))
+        added |= {name: values[part].ravel() for name, values in self.effects.items()}
         if clashing := [name for name in added if name in columns]:
             raise InputError(f"Column {clashing[0]!r} has the name of a forecast column. Rename it.")
         frame, forecast = pd.DataFrame(columns | added), self.origins[series] > 0
         return frame if forecast.all() else frame[forecast].reset_index(drop=True)
+
+    def _finest_times(self) -> pd.Index:
+        """Any with a time of day, or with parts of a second. If one has, all are spelled so."""
+        timeline, series = self.table.timeline, np.flatnonzero(self.origins > 0)
+        steps = range(min(self.mean.shape[2], 2))
+        ticks = np.concatenate([timeline.ticks(series, self.origins[series] + step) for step in steps])
+        wall = timeline.clock.wall(ticks)
+        return timeline.clock.stamps(ticks[[(wall % unit).argmax() for unit in (DAY, SECOND, 1000)]])
 
     def plot(self, path: Path) -> None:
         from chronoforge.plots import effects_figure, fan_figure, save_figure
@@ -69,37 +86,3 @@ class Forecast:
 
 def shown_history(horizon: int, total: bool) -> int:
     return max((12 if total else 4) * horizon, 60)
-
-
-def write_frame(frame: pd.DataFrame, path: Path | None) -> None:
-    if path is None:
-        sys.stdout.flush()
-        _write_csv(frame, sys.stdout.buffer)
-        return
-    with atomically(path) as staged, staged.open("wb") as file:
-        if path.suffix.lower() in PARQUET_SUFFIXES:
-            frame.to_parquet(file, index=False)
-        else:
-            _write_csv(frame, file)
-
-
-def _write_csv(frame: pd.DataFrame, file: BinaryIO) -> None:
-    """Arrow formats numbers ten times faster than pandas; labels and times are few, and are spelled once each."""
-    cells = []
-    for _, column in frame.items():
-        if pd.api.types.is_float_dtype(column):
-            cells.append(pa.array(column).cast(pa.string()).fill_null(""))
-        else:
-            codes, labels = pd.factorize(column, use_na_sentinel=False)
-            texts = labels.astype(str)
-            cells.append(pa.array(map(_csv_cell, texts), pa.string()).take(codes))
-    file.write((",".join(map(_csv_cell, frame.columns)) + "\n").encode())
-    for start in range(0, len(frame), 1_000_000):
-        lines = pc.binary_join_element_wise(*(column[start : start + 1_000_000] for column in cells), ",")
-        file.write(("\n".join(lines.to_pylist()) + "\n").encode())
-
-
-def _csv_cell(text: str) -> str:
-    if re.match(r"[=+\-@\t\r]", text) and not re.fullmatch(r"[-+]?[\d.]+", text):
-        text = f"'{text}"  # a spreadsheet would run it as a formula
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[,;"\t\r\n]', text) else text

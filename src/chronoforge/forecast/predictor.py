@@ -6,6 +6,7 @@ import numpy as np
 
 from chronoforge.data.grouping import grouped
 from chronoforge.data.panel import Panel
+from chronoforge.data.pieces import filled
 from chronoforge.data.tables.reading import Cut
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError
@@ -41,7 +42,7 @@ class Predictor:
         scores = self.calibration.corrected_scores(origins) if self.options.calibrate else None
 
         def run(panel: Panel, origins: np.ndarray, notices: Notices | None = None) -> tuple[np.ndarray, np.ndarray]:
-            mean, quantiles = np.full(shape, np.nan), np.full((*shape, len(wanted)), np.nan)
+            mean, quantiles = filled(shape, np.nan), filled((*shape, len(wanted)), np.nan)
             for chunk in self._run(origins, panel):
                 found, means = chunk.quantiles, chunk.summed_means
                 if scores is not None:

@@ -1,7 +1,7 @@
 """Arithmetic on distributions that are given by their quantiles, along the last axis."""
 
 import numpy as np
-from scipy.special import ndtri
+import scipy  # loads its parts when they are first used
 
 DECILES = np.arange(1, 10) / 10
 SCORE_LIMIT = 6.0
@@ -51,7 +51,7 @@ def of_weighted_samples(samples: np.ndarray, weights: np.ndarray, wanted: np.nda
 
 def at_scores(quantiles: np.ndarray, levels: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Quantiles at normal scores, (score,) or one set for each distribution; the outermost slopes go on."""
-    knots = ndtri(levels)
+    knots = scipy.special.ndtri(levels)
     below = np.searchsorted(knots, scores).clip(1, len(knots) - 1) - 1
     if scores.ndim == 1:
         lower, upper = quantiles[..., below], quantiles[..., below + 1]
@@ -62,12 +62,12 @@ def at_scores(quantiles: np.ndarray, levels: np.ndarray, scores: np.ndarray) -> 
 
 def score_of(quantiles: np.ndarray, levels: np.ndarray, actuals: np.ndarray, tiebreak: np.ndarray) -> np.ndarray:
     """The inverse of `at_scores`. An actual equal to several quantiles is placed among them by `tiebreak` (0 to 1)."""
-    knots = ndtri(levels)
+    knots = scipy.special.ndtri(levels)
     under, reached = (quantiles < actuals[..., None]).sum(axis=-1), (quantiles <= actuals[..., None]).sum(axis=-1)
     below = under.clip(1, len(knots) - 1) - 1
     lower, upper = (np.take_along_axis(quantiles, index[..., None], -1)[..., 0] for index in (below, below + 1))
     with np.errstate(divide="ignore", invalid="ignore"):
         between = knots[below] + (actuals - lower) / (upper - lower) * (knots[below + 1] - knots[below])
     edges = level_edges(levels)
-    tied = ndtri(edges[under] + tiebreak * (edges[reached] - edges[under]))
+    tied = scipy.special.ndtri(edges[under] + tiebreak * (edges[reached] - edges[under]))
     return np.where(reached > under, tied, between).clip(-SCORE_LIMIT, SCORE_LIMIT)

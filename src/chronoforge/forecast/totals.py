@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtri
+import scipy  # loads its parts when they are first used
 
 from chronoforge.data.panel import Column
 from chronoforge.data.windows import with_encoded_categories
@@ -69,7 +69,7 @@ def total_quantiles(
 def _path_noise(horizon: int) -> tuple[np.ndarray, np.ndarray]:
     """Normal scores: what a path's steps share, evenly spread so that few paths suffice, and the rest by step."""
     own = np.random.default_rng(0).standard_normal((horizon, PATHS))
-    return ndtri((np.arange(PATHS) + 0.5) / PATHS), own - own.mean(axis=0)
+    return scipy.special.ndtri((np.arange(PATHS) + 0.5) / PATHS), own - own.mean(axis=0)
 
 
 def error_correlation(past: np.ndarray, known: np.ndarray, season: int, horizon: int) -> float:
@@ -77,7 +77,6 @@ def error_correlation(past: np.ndarray, known: np.ndarray, season: int, horizon:
 
     `known` (covariate, step) and the season explain swings that the model foresees, so they are taken out first.
     """
-    from scipy.signal import lfilter  # a second to import, which only totals should pay
 
     recent = slice(-max(RECENT_HORIZONS * horizon, 4 * season), None)
     past, known = past[recent], known[:, recent]
@@ -90,7 +89,9 @@ def error_correlation(past: np.ndarray, known: np.ndarray, season: int, horizon:
     sums, squares = (np.convolve(values, np.ones(span), "valid")[1:] for values in (rest, rest**2))
     best = (np.inf, 0.0)
     for rate in SMOOTHING_RATES:
-        level = lfilter([rate], [1, rate - 1], rest, zi=[(1 - rate) * rest[: round(1 / rate)].mean()])[0][: len(sums)]
+        level = scipy.signal.lfilter([rate], [1, rate - 1], rest, zi=[(1 - rate) * rest[: round(1 / rate)].mean()])[0][
+            : len(sums)
+        ]
         step_errors = np.mean(squares - 2 * level * sums + span * level**2)
         best = min(best, (step_errors, np.mean((sums - span * level) ** 2)))
     if best[0] < 1e-9:

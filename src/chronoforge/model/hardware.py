@@ -47,7 +47,15 @@ def choose_device(name: str = "auto") -> torch.device:
     try:
         return torch.empty(1, device=name).device
     except (RuntimeError, AssertionError, ImportError):
-        raise InputError(f"Device {name!r} is not available here. Use auto, cpu or an existing cuda:N.") from None
+        raise InputError(f"Device {name!r} is not available here. Use auto, all, cpu or an existing cuda:N.") from None
+
+
+def choose_devices(names: str) -> list[torch.device]:
+    """`all` is every GPU, or else the CPU. Others may be listed with commas."""
+    if names == "all":
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        return [torch.device("cuda", index) for index in range(count)] or [torch.device("cpu")]
+    return [choose_device(name.strip()) for name in names.split(",")]
 
 
 def choose_precision(precision: str, device: torch.device) -> str:

@@ -13,6 +13,7 @@ from chronoforge.batch import Batch
 from chronoforge.config.architecture import Architecture
 from chronoforge.model.attention import GroupAttention, Rotation, TimeAttention
 from chronoforge.model.block import Block, Execution
+from chronoforge.model.crew import Crew
 from chronoforge.model.layers import Projection, ResidualMLP, RMSNorm
 
 
@@ -22,6 +23,7 @@ class Network(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.execution = Execution()
+        self.crew: Crew | None = None
         width, hidden, size = architecture.width, architecture.feed_forward, architecture.patch_size
         self.embed = ResidualMLP(3 * size, hidden, width)
         self.reg = nn.Parameter(torch.zeros(width))

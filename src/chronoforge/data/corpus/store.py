@@ -128,7 +128,8 @@ class StoreWriter:
                 if columns != state["columns"] or panel.values.dtype > np.dtype(state["dtype"]):
                     raise InputError(f"{part} differs in its columns from the files before it. Make it its own source.")
                 for block, entry in self._trimmed(panel):
-                    for file, content in ((values, block.astype(state["dtype"]).tobytes()), (index, entry.tobytes())):
+                    stored = np.ascontiguousarray(block, state["dtype"])
+                    for file, content in ((values, stored.data), (index, entry.data)):
                         file.write(content)
                         digest.update(content)
                     state["series"] += 1

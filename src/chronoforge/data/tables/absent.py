@@ -3,31 +3,30 @@
 A gap, a constant or a repeat of the last value would each tell a model on which steps nothing sold.
 """
 
-from functools import cached_property
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from chronoforge.data.panel import Runs
+from chronoforge.data.panel import Panel, Runs
+from chronoforge.data.pieces import joined_each
 from chronoforge.data.scatter import scatter
+from chronoforge.data.tables.common import Steps
 from chronoforge.data.tables.parsing.keys import names_of
 from chronoforge.data.tables.parsing.repeats import differ
 from chronoforge.data.tables.parsing.rows import Rows
-from chronoforge.data.tables.steps.timeline import Timeline
 from chronoforge.errors import InputError
 
 RARE_CHANGES = 0.15  # of a series' rows: few enough that a change on a day with a sale tells next to nothing
 RECENT_ROWS = 16
-SHARED_ROWS = 8  # that must agree with another series' row before a column counts as common to them
 
 
 def refuse_unexplained_gaps(rows: Rows, steps: np.ndarray) -> None:
     runs = rows.runs
-    spans = steps[runs.last] + 1
+    spans = runs.lasts(steps) + 1
     absent = spans - runs.counts
     for column, numbers in zip(rows.columns, rows.targets if absent.max() >= 3 else [], strict=False):
-        share, least = absent / spans, runs.reduce(np.fmin, np.abs(numbers))
-        whole = runs.count(np.abs(numbers - np.round(numbers)) > 0) == 0
+        share, least = absent / spans, runs.mapped(lambda runs, own: runs.reduce(np.fmin, np.abs(own)), numbers)
+        whole = runs.mapped(lambda runs, own: runs.count(np.abs(own - np.round(own)) > 0), numbers) == 0
         # Where sales of one or two occur, even a few gaps are likelier zeros than lost data.
         suspect = whole & (least > 0) & (absent >= 3) & ((share >= 0.25) | ((share >= 0.05) & (least <= 2)))
         if suspect.any():
@@ -38,17 +37,55 @@ def refuse_unexplained_gaps(rows: Rows, steps: np.ndarray) -> None:
             )
 
 
+def set_zeros(panel: Panel, present: np.ndarray, recorded: np.ndarray) -> None:
+    """`present` has a flag for every step, and `recorded` counts each series' steps up to today."""
+    for part, cells in Runs(panel.lengths).pieces():
+        series, steps = Runs(panel.lengths[part]).rows()
+        absent = ~present[cells] & (steps < recorded[part][series])
+        for target in panel.with_role("target"):
+            panel.values[panel.address(series[absent] + part.start, target, steps[absent])] = 0.0
+
+
+def fill_covariates(
+    panel: Panel, present: np.ndarray, steps: Steps, circles: list[np.ndarray], zero: bool, replayed: bool
+) -> None:
+    """`replayed` says that the horizon holds recorded rows."""
+
+    def pieces(column: int) -> Iterator[tuple[slice, slice, "Filler", np.ndarray]]:
+        for part, cells in steps.runs.pieces():
+            filler = Filler(panel.lengths[part], steps.history[part])
+            yield part, cells, filler, panel.address(filler.series + part.start, column, filler.steps)
+
+    def states(column: int) -> Iterator[list[np.ndarray]]:
+        for part, cells, filler, address in pieces(column):
+            values, unsold = panel.values[address], np.full(len(address), zero)
+            for target in panel.with_role("target") if zero else []:
+                unsold &= panel.values[address + (target - column) * panel.lengths[part][filler.series]] == 0
+            # An empty cell beside a zero gives as much away as an absent row.
+            given = present[cells] & ~(unsold & np.isnan(values))
+            wanted = ~given & np.where(filler.in_history, unsold, replayed and panel.columns[column].role == "known")
+            yield [values, given, wanted, np.atleast_1d(wanted.any())]
+
+    for column in panel.with_role("known", "past"):
+        values, given, wanted, needed = joined_each(states(column))
+        if needed.any():
+            common = steps.common_values(values, circles)
+            for _, cells, filler, address in pieces(column):
+                lent = values[cells] if common is None else np.where(given[cells], values[cells], common[cells])
+                found = filler.filled(lent, given[cells] | ~np.isnan(lent), panel.columns[column].categorical)
+                panel.values[address[wanted[cells]]] = found[wanted[cells]]
+
+
 class Filler:
     """Arrays hold every step, series after series. No step of the history is filled from a later one."""
 
-    def __init__(self, timeline: Timeline, lengths: np.ndarray, history: np.ndarray, circles: list[np.ndarray]) -> None:
-        self.timeline, self.runs, self.circles = timeline, Runs(lengths), circles
+    def __init__(self, lengths: np.ndarray, history: np.ndarray) -> None:
+        self.runs = Runs(lengths)
         self.series, self.steps = self.runs.rows()
         self.in_history = self.steps < self.runs.spread(history)
 
     def filled(self, values: np.ndarray, given: np.ndarray, categorical: bool) -> np.ndarray:
-        """`values`, also where they are not `given`."""
-        values, given = self._from_others(values, given)
+        """`values`, filled in place where they are not `given`."""
         rows, gaps = np.flatnonzero(given), np.flatnonzero(~given)
         own = Runs(self.runs.count(given))
         past = self.runs.count(given & self.in_history)
@@ -78,27 +115,6 @@ class Filler:
         here, first, last = (walk[self.steps[places]] * roughness for places in (gaps, start, stop))
         share = (gaps - start) / np.maximum(stop - start, 1) * (stop > start)
         return here + (1 - share) * (values[start] - first) + share * (values[stop] - last)
-
-    def _from_others(self, values: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A holiday or a shop's weather is the same for all of its items, so any of them can tell it."""
-        for moments in self._moments:
-            common = np.full(moments.max() + 1, np.nan)
-            told = given & ~np.isnan(values)
-            common[moments[told]] = values[told]
-            past = told & self.in_history
-            agreeing = past.sum() - np.count_nonzero(np.bincount(moments[past]))
-            if agreeing >= SHARED_ROWS and (common[moments[past]] == values[past]).all():
-                borrowed = ~given & ~np.isnan(common[moments])
-                return np.where(borrowed, common[moments], values), given | borrowed
-        return values, given
-
-    @cached_property
-    def _moments(self) -> list[np.ndarray]:
-        """For each way to circle the series, numbers that are equal within one circle at one time."""
-        if len(self.runs.counts) == 1:
-            return []
-        times = pd.factorize(self.timeline.ticks(self.series, self.steps) * 2 + self.in_history)[0]
-        return [pd.factorize(self.runs.spread(circle) * (times.max() + 1) + times)[0] for circle in self.circles]
 
     def _habits(self, values: np.ndarray, rows: np.ndarray, own: Runs, past: np.ndarray) -> tuple[np.ndarray, ...]:
         """Where values seldom change; where they change as often as recent ones drawn at random; and where by less."""

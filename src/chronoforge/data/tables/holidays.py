@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from chronoforge.data.panel import Column, Runs
+from chronoforge.data.pieces import joined
 from chronoforge.data.tables.steps.grid import DAY, MONTH, WEEK, Grid
 from chronoforge.data.tables.table import Table
 from chronoforge.errors import InputError, suggestion
@@ -18,19 +19,26 @@ def with_holidays(table: Table) -> Table:
         raise InputError(f"--holidays needs dates, and {table.origin} has step numbers. Leave it out.")
     if COLUMN.name in [column.name for column in panel.columns]:
         raise InputError(f"--holidays adds the column {COLUMN.name!r}, which {table.origin} has too. Rename that one.")
+    edges = [timeline.ticks(timeline.series, steps) // DAY for steps in (0 * panel.lengths - 2, panel.lengths + 1)]
+    days = _holidays(str(table.spec.holidays), edges[0].min() - 1, edges[1].max() + 1)
+    values = joined(_widened(piece, days) for _, piece in table.pieces())
+    return replace(table, panel=replace(panel, columns=[*panel.columns, COLUMN], values=values))
+
+
+def _widened(table: Table, days: np.ndarray) -> np.ndarray:
+    panel, timeline = table.panel, table.timeline
     series, steps = Runs(panel.lengths).rows()
     start, stop = np.empty((2, len(steps)), np.int64)
     for grid, places in timeline.by_grid(series):
         numbers = timeline.first[series[places]] + steps[places]
         start[places], stop[places] = _days(grid, numbers, table)
-    days = _holidays(str(table.spec.holidays), start.min(), stop.max())
 
     wider = replace(panel, columns=[*panel.columns, COLUMN], values=np.empty(len(panel.values) + len(steps)))
     address, added = wider.address(series, len(panel.columns), steps), np.zeros(len(wider.values), bool)
     added[address] = True
     wider.values[~added] = panel.values
     wider.values[address] = np.searchsorted(days, stop) - np.searchsorted(days, start)
-    return replace(table, panel=wider)
+    return wider.values
 
 
 def _days(grid: Grid, steps: np.ndarray, table: Table) -> tuple[np.ndarray, np.ndarray]:

@@ -31,9 +31,12 @@ class Cut(NamedTuple):
 
 
 class Snapshot:
-    """What the rows before `ends` say. Without `ends`, that is up to `--as-of`, or all of them."""
+    """What the rows before `ends` say. Without `ends`, that is up to `--as-of`, or all of them.
 
-    def __init__(self, rows: Rows, ends: np.ndarray | int | None = None) -> None:
+    Unless it is to be `whole`, as for training, a very long series is cut to its latest steps.
+    """
+
+    def __init__(self, rows: Rows, ends: np.ndarray | int | None = None, whole: bool = False) -> None:
         ends = rows.as_of if ends is None else ends
         self.rows, self.history = rows, rows if ends is None else rows.before(ends)
         if not len(self.history.ids):
@@ -42,7 +45,8 @@ class Snapshot:
             )
         if isinstance(ends, np.ndarray):
             ends = ends[np.searchsorted(rows.numbers, self.history.numbers)]
-        self.survey = survey_of(self.history, ends)
+        survey = survey_of(self.history, ends)
+        self.survey = survey if whole or rows.spec.resample else survey.recent()
         self.periods = Periods(self.history, self.survey.timeline) if rows.spec.resample else None
         self.origins = self.periods.containing(self.survey.lengths) if self.periods else self.survey.lengths
 
@@ -56,7 +60,7 @@ class Snapshot:
             later = names_of(rows.ids, np.flatnonzero(~np.isin(rows.numbers, history.numbers)))
             notice(f"{later} had no row by {rows.clock.show(survey.ends.max() - 1)[:19]}, and so is left out.")
         if rows.spec.absent == "zero" and len(rows.columns) > len(rows.targets):
-            absent = int(survey.lengths.sum()) - len(history.ticks)
+            absent = int((survey.lengths + survey.skipped).sum()) - len(history.ticks)
             if absent:
                 notice(
                     f"{absent:,} absent rows count as zeros, and their covariates are estimated from the rows around "
@@ -90,7 +94,7 @@ def open_table(data: TableInput | Cells, specs: Sequence[TableSpec], more: Seque
 
 
 def read_snapshot(data: TableInput | Cells, spec: TableSpec) -> Snapshot:
-    snapshot = Snapshot(read_rows(open_table(data, [spec]), spec))
+    snapshot = Snapshot(read_rows(open_table(data, [spec]), spec), whole=True)
     snapshot.check()
     return snapshot
 

@@ -1,16 +1,18 @@
 """Aggregating a table to a coarser calendar. Only a period whose open steps are all observed gets a value."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from chronoforge.data.panel import Runs
+from chronoforge.data.panel import Panel, Runs
+from chronoforge.data.pieces import joined
 from chronoforge.data.tables.parsing.repeats import combined
 from chronoforge.data.tables.parsing.rows import Rows
 from chronoforge.data.tables.steps.grid import DAY, FIXED, LAST_DAY, MONTH, Frequency, Grid, parse_frequency
 from chronoforge.data.tables.steps.timeline import Timeline
-from chronoforge.data.tables.table import Table, blank_panel
+from chronoforge.data.tables.table import Table, blank_panel, clusters_of
 from chronoforge.errors import InputError
 
 DORMANT_WEEKS = 8  # a time of the week that stays empty this long, in a series that goes on, is closed for now
@@ -68,6 +70,16 @@ class Periods:
 
     def aggregate(self, table: Table, counts: np.ndarray, history: np.ndarray) -> Table:
         """The first `counts` periods of each series, of whose steps `history` are past."""
+        values = joined(self._part(part)._values(piece, counts[part], history[part]) for part, piece in table.pieces())
+        panel = Panel(table.panel.columns, values, counts, self.labels.first, clusters_of(self.labels, table.families))
+        return replace(table, panel=panel, timeline=self.labels)
+
+    def _part(self, series: slice) -> "Periods":
+        some = copy(self)
+        some.fine, some.starts, some.labels = (each.part(series) for each in (self.fine, self.starts, self.labels))
+        return some
+
+    def _values(self, table: Table, counts: np.ndarray, history: np.ndarray) -> np.ndarray:
         panel = table.panel
         series, periods = Runs(counts).rows()
         start, stop = self.first_step(series, periods), self.first_step(series, periods + 1)
@@ -85,7 +97,7 @@ class Periods:
                 values = panel.values[panel.address(owner[counted], index, steps[counted])]
                 totals = combined(values, column, Runs(sizes[sizes > 0]), str(table.spec.aggregate))
                 coarse.values[coarse.address(series[sizes > 0], index, periods[sizes > 0])] = totals
-        return replace(table, panel=coarse, timeline=self.labels)
+        return coarse.values
 
     def _times(self, steps: np.ndarray) -> np.ndarray:
         ticks = self.fine.ticks(self.fine.series, steps)

@@ -1,7 +1,8 @@
 """A long table's rows, laid out series by series on the grids that its survey found."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,9 @@ import pandas as pd
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Column, Panel, Role, Runs
-from chronoforge.data.tables.absent import Filler
+from chronoforge.data.pieces import filled, joined, slices
+from chronoforge.data.tables.absent import fill_covariates, set_zeros
+from chronoforge.data.tables.common import Steps
 from chronoforge.data.tables.parsing.keys import name_of, names_of
 from chronoforge.data.tables.parsing.numbers import labelled
 from chronoforge.data.tables.parsing.rows import Rows
@@ -39,6 +42,12 @@ class Table:
         timeline = Timeline(Clock(is_steps=True), [Grid(FIXED, 1)], 0 * series, panel.starts)
         return cls(origin, spec, pd.DataFrame({"id": series}), series, panel.clusters, {}, timeline, panel)
 
+    def pieces(self) -> Iterator[tuple[slice, Self]]:
+        """Some series at a time, as views."""
+        for part, panel in self.panel.pieces():
+            by_series = {name: getattr(self, name)[part] for name in ("ids", "numbers", "families")}
+            yield part, replace(self, **by_series, timeline=self.timeline.part(part), panel=panel)
+
     def name(self, series: int) -> str:
         return name_of(self.ids, series)
 
@@ -64,7 +73,8 @@ class Table:
     def around(self, origins: np.ndarray, history: int, horizon: int) -> Self:
         """Only the steps near each origin, which becomes step `history`."""
         timeline = replace(self.timeline, first=self.timeline.first + origins - history)
-        values = self.panel.cut(timeline.series, origins, history, horizon).ravel()
+        series, parts = timeline.series, slices(len(origins), len(self.panel.columns) * (history + horizon))
+        values = joined(self.panel.cut(series[part], origins[part], history, horizon).ravel() for part in parts)
         panel = replace(
             self.panel, values=values, lengths=np.full(len(origins), history + horizon), starts=timeline.first
         )
@@ -75,24 +85,20 @@ def lay_out(history: Rows, survey: Survey, ahead: np.ndarray, later: Rows | None
     """The history and `ahead` further steps, which hold any `later` rows. Their record ends at `until`."""
     timeline, lengths = survey.timeline, survey.lengths + ahead
     panel = blank_panel(history.columns, lengths, timeline, history.families)
-    placed = [(history.series, survey.steps, history.values)]
-    if later:
-        placed.append(_in_horizon(later, history, survey, lengths))
-    for series, steps, values in placed:
+    zero, runs = history.spec.absent == "zero", Runs(lengths)
+    present = filled((lengths.sum(),), False) if zero or (later and history.spec.known) else None
+    for series, steps, values in chain(_in_history(history, survey), _in_horizon(later, history, survey, lengths)):
         address, stride = panel.address(series, 0, steps), lengths[series]
         for numbers in values:
             panel.values[address] = numbers
             address += stride
-
-    zero = history.spec.absent == "zero"
-    if zero or (later and history.spec.known):
-        present, runs = np.zeros(lengths.sum(), bool), Runs(lengths)
-        for series, steps, _ in placed:
+        if present is not None:
             present[runs.first[series] + steps] = True
+    if present is not None:
         recorded = timeline.steps_before(timeline.series, np.maximum(survey.ends, until) if later else survey.ends)
-        _settle_absent_steps(
-            panel, present, recorded, Filler(timeline, lengths, survey.lengths, history.circles()), zero, bool(later)
-        )
+        if zero:
+            set_zeros(panel, present, recorded)
+        fill_covariates(panel, present, Steps(timeline, runs, survey.lengths), history.circles(), zero, bool(later))
     return Table(
         history.origin,
         history.spec,
@@ -106,41 +112,36 @@ def lay_out(history: Rows, survey: Survey, ahead: np.ndarray, later: Rows | None
 
 
 def blank_panel(columns: list[Column], lengths: np.ndarray, timeline: Timeline, families: np.ndarray) -> Panel:
+    values = filled((lengths.sum() * len(columns),), np.nan)
+    return Panel(columns, values, lengths, timeline.first, clusters_of(timeline, families))
+
+
+def clusters_of(timeline: Timeline, families: np.ndarray) -> np.ndarray:
     clocks = [(grid.unit, grid.step, grid.phase, len(grid.days), grid.open) for grid in timeline.grids]
     ranks = {clock: rank for rank, clock in enumerate(sorted(set(clocks)))}
     keys = np.array([ranks[clock] for clock in clocks])[timeline.grid] * (families.max() + 1) + families
-    clusters = np.unique(keys, return_inverse=True)[1]
-    return Panel(columns, np.full(lengths.sum() * len(columns), np.nan), lengths, timeline.first, clusters)
+    return np.unique(keys, return_inverse=True)[1]
 
 
-def _in_horizon(
-    later: Rows, history: Rows, survey: Survey, lengths: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+_Placed = Iterator[tuple[np.ndarray, np.ndarray, list[np.ndarray]]]  # by piece: each row's series, step and values
+
+
+def _in_history(history: Rows, survey: Survey) -> _Placed:
+    for part, own, rows in history.pieces():
+        series, steps, values = rows.series + part.start, survey.steps[own], rows.values
+        if survey.skipped[part].any():
+            kept = (steps := steps - survey.skipped[series]) >= 0
+            series, steps, values = series[kept], steps[kept], [numbers[kept] for numbers in values]
+        yield series, steps, values
+
+
+def _in_horizon(later: Rows | None, history: Rows, survey: Survey, lengths: np.ndarray) -> _Placed:
     """Rows of new series, and rows at times that were closed until then, have no place."""
-    series = pd.Index(history.numbers).get_indexer(later.numbers)[later.series]
-    rows = np.flatnonzero((series >= 0) & (later.ticks >= survey.ends[series]))
-    series = series[rows]
-    steps, on_grid = survey.timeline.steps(series, later.ticks[rows])
-    kept = on_grid & (steps >= survey.lengths[series]) & (steps < lengths[series])
-    return series[kept], steps[kept], [values[rows[kept]] for values in later.values]
-
-
-def _settle_absent_steps(
-    panel: Panel, present: np.ndarray, recorded: np.ndarray, filler: Filler, zero: bool, replayed: bool
-) -> None:
-    """`recorded` counts each series' steps up to today, and `replayed` says that the horizon holds recorded rows."""
-    series, steps = filler.series, filler.steps
-    start, stride = panel.address(series, 0, steps), panel.lengths[series]
-    zeros, unsold = ~present & (steps < recorded[series]) & zero, np.full(len(steps), zero)
-    for index, column in enumerate(panel.columns):
-        address = start + index * stride
-        if column.role == "target":
-            panel.values[address[zeros]] = 0.0
-            unsold &= panel.values[address] == 0
-            continue
-        # An empty cell beside a zero gives as much away as an absent row.
-        values = panel.values[address]
-        given = present & ~(unsold & np.isnan(values))
-        wanted = ~given & np.where(filler.in_history, unsold, replayed and column.role == "known")
-        if wanted.any():
-            panel.values[address[wanted]] = filler.filled(values, given, column.categorical)[wanted]
+    known = pd.Index(history.numbers)
+    for _, _, some in later.pieces() if later else []:
+        series = known.get_indexer(some.numbers)[some.series]
+        rows = np.flatnonzero((series >= 0) & (some.ticks >= survey.ends[series]))
+        series = series[rows]
+        steps, on_grid = survey.timeline.steps(series, some.ticks[rows])
+        kept = on_grid & (steps >= survey.lengths[series]) & (steps < lengths[series])
+        yield series[kept], steps[kept], [values[rows[kept]] for values in some.values]

@@ -1,7 +1,7 @@
 """Named columns of cells, and finding them in a header."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chronoforge.data.pieces import joined, slices, spooled, table_pieces
 from chronoforge.errors import InputError, listing, suggestion
 
 
@@ -50,16 +51,30 @@ class Cells:
         return f"data row {index + 1}"
 
     def without_empty_rows(self, time: str) -> Self:
-        cells, empty = self, is_blank(self.require(time, "Name the time column with --time (a source's `time`)."))
-        if pc.any(empty).as_py():
-            for column in self.columns.columns:
-                empty = pc.and_(empty, is_blank(column))
-            dropped = np.flatnonzero(empty.to_numpy())
+        cells, times = self, self.require(time, "Name the time column with --time (a source's `time`).")
+        if any(pc.any(is_blank(times[part])).as_py() for part in slices(len(times))):
+            empty = joined(
+                np.logical_and.reduce([is_blank(column).to_numpy() for column in piece.columns])
+                for piece in table_pieces(self.columns)
+            )
+            dropped, parts = np.flatnonzero(empty), slices(len(times), self.columns.num_columns)
             files = [(file, end - int(np.searchsorted(dropped, end))) for file, end in self.files]
-            cells = replace(self, columns=self.columns.filter(pc.invert(empty)), files=files)
+            cells = replace(
+                self, columns=as_one(self.columns[part].filter(~empty[part]) for part in parts), files=files
+            )
         if not cells.columns.num_rows:
             raise InputError(f"{self.origin} has no data rows. Export it again.")
         return cells
+
+
+def as_one(tables: Iterable[pa.Table]) -> pa.Table:
+    return pa.concat_tables(spooled(tables))
+
+
+def repeated(text: str, count: int) -> pa.ChunkedArray:
+    """Without a copy for each row."""
+    block = pa.repeat(text, min(count, 2**16) or 1)
+    return pa.chunked_array([block] * (count // len(block) + 1))[:count]
 
 
 def is_text(column: pa.Array | pa.ChunkedArray) -> bool:

@@ -2,22 +2,26 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from chronoforge.data.tables.opening.cells import Cells, match_names, plain
+from chronoforge.data.tables.opening.cells import Cells, as_one, match_names, plain
 from chronoforge.errors import InputError, listing
 
 SEPARATORS = ",;\t|"
 HEADER_LINES = 50
 
 
-def from_csv(content: pa.Buffer, wanted: Sequence[str], origin: str) -> Cells:
-    lines = content[: 1 << 20].to_pybytes().splitlines(keepends=True)[: 2 * HEADER_LINES]
+def from_csv(opened: Callable[[], pa.NativeFile], wanted: Sequence[str], origin: str) -> Cells:
+    with opened() as stream:
+        head = stream.read(1 << 20)
+    lines = head.splitlines(keepends=True)[: 2 * HEADER_LINES]
     texts, candidates = [line.decode("utf-8-sig") for line in lines], []
     for number in (number for number, text in enumerate(texts[:HEADER_LINES]) if text.strip()):
         for separator in SEPARATORS:
@@ -29,24 +33,26 @@ def from_csv(content: pa.Buffer, wanted: Sequence[str], origin: str) -> Cells:
     # The header is the first line that names the most wanted columns; what stands above it is a title.
     header, separator, skipped = max(candidates, key=lambda line: (_named(line[0], wanted), len(line[0])))
     matches = match_names(header, wanted, origin)
-    body = content[sum(map(len, lines[:skipped])) :]
-    if not matches or not body.size:
-        return Cells(origin, pa.table({name: pa.array([], pa.string()) for name in matches}), header)
+    above, no_rows = sum(map(len, lines[:skipped])), pa.table({name: pa.array([], pa.string()) for name in matches})
+    if not matches or not head[above:].strip():
+        return Cells(origin, no_rows, header)
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
         return "error" if row.text.replace(separator, "").strip() else "skip"
 
-    table = pyarrow.csv.read_csv(
-        body,
-        pyarrow.csv.ReadOptions(column_names=[str(index) for index in range(len(header))]),
-        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
-        pyarrow.csv.ConvertOptions(
-            include_columns=[str(index) for index in matches.values()],
-            column_types={str(index): pa.string() for index in matches.values()},
-        ),
-    )
-    columns = {name: pc.utf8_trim_whitespace(column) for name, column in zip(matches, table.columns, strict=True)}
-    return Cells(origin, pa.table(columns), header, separator)
+    with opened() as stream:
+        stream.read(above)
+        batches = pyarrow.csv.open_csv(
+            stream,
+            pyarrow.csv.ReadOptions(column_names=[str(index) for index in range(len(header))]),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
+            pyarrow.csv.ConvertOptions(
+                include_columns=[str(index) for index in matches.values()],
+                column_types={str(index): pa.string() for index in matches.values()},
+            ),
+        )
+        trimmed = (pa.table(list(map(pc.utf8_trim_whitespace, batch.columns)), list(matches)) for batch in batches)
+        return Cells(origin, as_one(chain([no_rows], trimmed)), header, separator)
 
 
 def from_workbook(path: Path, wanted: Sequence[str]) -> Cells:
@@ -68,7 +74,7 @@ def from_workbook(path: Path, wanted: Sequence[str]) -> Cells:
         [int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row]
         for row in sheets[best[0]]
     )
-    return from_csv(pa.py_buffer(text.getvalue().encode()), wanted, str(path))
+    return from_csv(partial(pa.BufferReader, text.getvalue().encode()), wanted, str(path))
 
 
 def _named(cells: Sequence[object], wanted: Sequence[str]) -> int:

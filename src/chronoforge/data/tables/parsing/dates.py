@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.tables.opening.cells import Cells
-from chronoforge.data.tables.parsing.numbers import distinct, distinct_texts
+from chronoforge.data.tables.parsing.numbers import distinct, distinct_pairs, distinct_texts
 from chronoforge.data.tables.steps.grid import DAY
 from chronoforge.data.tables.steps.timeline import Clock
 from chronoforge.errors import InputError
@@ -56,7 +56,7 @@ def read_times(cells: Cells, spec: TableSpec, like: Times | None = None) -> Time
     if times.is_steps or (times.wall % DAY).any():
         raise InputError(f"{cells.where(date)} must hold plain dates, as {clock[0]!r} is to hold the time of day.")
     codes, times_of_day = _times_of_day(cells, clock[0])
-    codes, pairs = pd.factorize(times.codes.astype(np.int64) * len(times_of_day) + codes)
+    codes, pairs = distinct_pairs(times.codes, codes, len(times_of_day))
     days, nth = np.divmod(pairs, len(times_of_day))
     return Times(codes, times.wall[days] + times_of_day[nth], layout=times.layout)
 

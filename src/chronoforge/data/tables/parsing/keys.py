@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from chronoforge.data.pieces import filled, mapped, slices
 from chronoforge.data.tables.opening.cells import Cells, is_blank, plain
-from chronoforge.data.tables.parsing.numbers import distinct
+from chronoforge.data.tables.parsing.numbers import distinct, distinct_pairs
 from chronoforge.errors import InputError, listing, notice
 
 
@@ -31,7 +32,7 @@ class Keys:
 
 
 def read_keys(cells: Cells, names: Sequence[str], option: str) -> Keys:
-    codes, count = np.zeros(cells.columns.num_rows, np.int64), 1
+    codes, count = filled((0 if names else cells.columns.num_rows,), 0, np.int64), 1
     values: dict[str, pd.Index] = {}
     for name in names:
         column = cells.require(name, f"Check {option}.")
@@ -43,10 +44,13 @@ def read_keys(cells: Cells, names: Sequence[str], option: str) -> Keys:
             row = cells.row(int(blank[indices].argmax()))
             raise InputError(f"{cells.where(name)} is empty in {row}. Fill it in or remove the row.")
         ranks, labels = pd.factorize(found.to_pandas(), sort=True)
+        own = mapped(ranks.take, indices)
         if count == 1:
-            codes, pairs = ranks[indices], np.arange(len(labels))
+            codes, pairs = own, np.arange(len(labels))
         else:
-            codes, pairs = pd.factorize(codes * len(labels) + ranks[indices], sort=True)
+            codes, pairs = distinct_pairs(codes, own, len(labels))
+            ranks, pairs = pd.factorize(pairs, sort=True)
+            codes = mapped(ranks.take, codes)
         values = {earlier: column[pairs // len(labels)] for earlier, column in values.items()}
         values[name], count = labels[pairs % len(labels)], len(pairs)
     return Keys(codes, pd.DataFrame(values, index=pd.RangeIndex(count)))
@@ -56,9 +60,10 @@ def static_keys(cells: Cells, names: Sequence[str], id_names: Sequence[str], ser
     """Each series' values in columns that never change within one. `series` is each row's."""
     keys = read_keys(cells, names, option)
     alike = keys.alike(exact=id_names)
-    by_row, codes = alike[keys.codes], np.zeros(series.max() + 1, np.int64)
-    codes[series] = by_row
-    if (codes[series] != by_row).any():
+    codes = np.zeros(max(series[part].max() for part in slices(len(series))) + 1, np.int64)
+    for part in slices(len(series)):
+        codes[series[part]] = alike[keys.codes[part]]
+    if any((codes[series[part]] != alike[keys.codes[part]]).any() for part in slices(len(series))):
         raise InputError(f"{cells.origin}: {listing(names)} changes within a series. Check {option}.")
     return Keys(codes, keys.values.iloc[np.unique(alike, return_index=True)[1]].reset_index(drop=True))
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chronoforge.config.tables import TableSpec
+from chronoforge.data.pieces import Spool, joined, mapped, slices
 from chronoforge.data.tables.opening.cells import Cells, is_text, plain
 from chronoforge.errors import InputError, notice
 
@@ -22,10 +23,24 @@ class Values(NamedTuple):
 
 def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     """Each cell's index into the distinct values, among which null may be."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    encoded = pc.dictionary_encode(column, null_encoding="encode").combine_chunks()
-    return encoded.indices.to_numpy(), encoded.dictionary
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    codes, found = Spool(), pa.array([], kind)
+    for part in slices(len(column)):
+        encoded = pc.dictionary_encode(column[part].cast(kind), null_encoding="encode").combine_chunks()
+        merged = pc.dictionary_encode(pa.concat_arrays([found, encoded.dictionary]), null_encoding="encode")
+        codes.add(merged.indices.to_numpy()[len(found) :].take(encoded.indices.to_numpy()))
+        found = merged.dictionary
+    return codes.array(), found
+
+
+def distinct_numbers(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    codes, found = distinct(pa.chunked_array([numbers]))
+    return codes, found.to_numpy()
+
+
+def distinct_pairs(left: np.ndarray, right: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of two columns of codes. A pair is `left * count + right`."""
+    return distinct_numbers(mapped(lambda left, right: left.astype(np.int64) * count + right, left, right))
 
 
 def distinct_texts(column: pa.ChunkedArray) -> tuple[np.ndarray, pd.Series]:
@@ -38,7 +53,7 @@ def as_categories(column: pa.ChunkedArray) -> Values:
     codes, texts = distinct_texts(column)
     renumbered = pd.factorize(np.array([plain(text) for text in texts.tolist()], object), sort=True)[0]
     spellings = texts.iloc[np.unique(renumbered, return_index=True)[1]]
-    return Values(renumbered[codes].astype(np.float64), list(spellings))
+    return Values(mapped(renumbered.astype(np.float64).take, codes), list(spellings))
 
 
 def labelled(numbers: np.ndarray, categories: list[str] | None) -> np.ndarray | pd.Categorical:
@@ -51,10 +66,9 @@ def read_values(cells: Cells, name: str, spec: TableSpec, remedy: str, categoric
     if categorical or name in spec.categorical:
         return as_categories(column)
     values = _as_values(cells, name, spec.decimal, covariate=name not in spec.target_names)
-    infinite = np.isinf(values.numbers)
-    if infinite.any():
-        notice(f"{cells.where(name)} holds {infinite.sum():,} infinite value(s), which count as missing.")
-        return Values(np.where(infinite, np.nan, values.numbers))
+    if infinite := sum(np.isinf(values.numbers[part]).sum() for part in slices(len(column))):
+        notice(f"{cells.where(name)} holds {infinite:,} infinite value(s), which count as missing.")
+        return Values(mapped(lambda numbers: np.where(np.isinf(numbers), np.nan, numbers), values.numbers))
     return values
 
 
@@ -65,11 +79,13 @@ def _as_values(cells: Cells, name: str, decimal: str | None, covariate: bool) ->
         return as_categories(column)
     if pa.types.is_temporal(column.type) or pa.types.is_nested(column.type):
         raise InputError(f"{where} holds {column.type}, not numbers. Name another column.")
+    pieces = (column[part] for part in slices(len(column)))
     if not is_text(column) and not pa.types.is_dictionary(column.type):
-        return Values(column.cast(pa.float64(), safe=False).to_numpy())
+        return Values(joined(piece.cast(pa.float64(), safe=False).to_numpy() for piece in pieces))
     if is_text(column) and decimal != "," and separator != ";":
         try:
-            return Values(pc.if_else(pc.equal(column, ""), None, column).cast(pa.float64()).to_numpy())
+            stated = (pc.if_else(pc.equal(piece, ""), None, piece) for piece in pieces)
+            return Values(joined(piece.cast(pa.float64()).to_numpy() for piece in stated))
         except pa.ArrowInvalid:
             pass
 
@@ -98,7 +114,7 @@ def _as_values(cells: Cells, name: str, decimal: str | None, covariate: bool) ->
                 f"{where}: {texts[differs.argmax()]!r} could have a decimal mark or a thousands mark. "
                 "Say which sign is the decimal one with --decimal (a source's `decimal`)."
             )
-    return Values(readings[best][codes])
+    return Values(mapped(readings[best].take, codes))
 
 
 def _read(texts: pd.Series, mark: str) -> np.ndarray:

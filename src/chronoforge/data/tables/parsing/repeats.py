@@ -30,12 +30,10 @@ def differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (first != second) & ~(np.isnan(first) & np.isnan(second))
 
 
-def too_many_copies(series: np.ndarray, repeated: np.ndarray) -> bool:
-    """`repeated` are the series of the copies. One series of order lines is enough, and so is a whole table of few."""
-    rows = np.bincount(series)
-    copies = np.bincount(repeated, minlength=len(rows))
-    limits = np.maximum(STRAY_ROWS, STRAY_SHARE * np.append(rows, len(series)))
-    return bool((np.append(copies, len(repeated)) > limits).any())
+def too_many_copies(rows: np.ndarray, copies: np.ndarray) -> bool:
+    """Both count by series. One series of order lines is enough, and so is a whole table of few."""
+    limits = np.maximum(STRAY_ROWS, STRAY_SHARE * np.append(rows, rows.sum()))
+    return bool((np.append(copies, copies.sum()) > limits).any())
 
 
 def added_up(
@@ -66,12 +64,15 @@ def combined(values: np.ndarray, column: Column, runs: Runs, how: str, skip_empt
     return lowest + runs.reduce(np.add, above) / counts
 
 
-def stops_in_mid_day(ticks: np.ndarray) -> bool:
-    """Whether the last sale comes at a time of day after which nearly every other day still had many."""
+def stops_in_mid_day(ticks: np.ndarray, sales: np.ndarray) -> bool:
+    """Whether the last sale comes at a time of day after which nearly every other day still had many.
+
+    `sales` are the number at each of the distinct `ticks`.
+    """
     days, clock = np.divmod(ticks, DAY)
-    later, earlier_days = days[clock > ticks.max() % DAY], np.count_nonzero(np.bincount(days - days.min())) - 1
-    days_with_later = np.count_nonzero(np.bincount(later - days.min()))
-    return bool(0 < LATER_LINES * earlier_days <= len(later) and days_with_later >= USUAL_SHARE * earlier_days)
+    later, earlier_days = clock > ticks.max() % DAY, len(np.unique(days)) - 1
+    usual = len(np.unique(days[later])) >= USUAL_SHARE * earlier_days
+    return bool(usual and 0 < LATER_LINES * earlier_days <= sales[later].sum())
 
 
 def _commonest(codes: np.ndarray, periods: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A table's rows, parsed and sorted: which series, what time, what values. They lie on no grid yet."""
 
 import datetime
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,21 +11,17 @@ import pandas as pd
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import Column, Role, Runs, roles_of
+from chronoforge.data.pieces import joined, joined_each, mapped, tallied
 from chronoforge.data.tables.opening.cells import Cells
 from chronoforge.data.tables.parsing.dates import Times, end_of, read_times
-from chronoforge.data.tables.parsing.keys import Keys, mention_lookalikes, name_of, read_keys, static_keys
+from chronoforge.data.tables.parsing.keys import mention_lookalikes, name_of, read_keys, static_keys
 from chronoforge.data.tables.parsing.numbers import labelled, read_values
-from chronoforge.data.tables.parsing.repeats import (
-    added_up,
-    first_conflict,
-    sort_rows,
-    stops_in_mid_day,
-    too_many_copies,
-)
+from chronoforge.data.tables.parsing.repeats import stops_in_mid_day
 from chronoforge.data.tables.parsing.shapes import settled
+from chronoforge.data.tables.parsing.sorting import Lines, by_piece
 from chronoforge.data.tables.steps.grid import DAY, FIXED, HOUR, WEEK, parse_frequency
 from chronoforge.data.tables.steps.timeline import Clock
-from chronoforge.errors import InputError, notice
+from chronoforge.errors import notice
 
 _OPTIONS: dict[Role, str] = {"target": "--target (a source's `targets`)", "known": "--known", "past": "--past"}
 
@@ -50,7 +47,33 @@ class Rows:
 
     @cached_property
     def series(self) -> np.ndarray:
+        """(row,) in memory, and so for a piece."""
         return self.runs.spread(np.arange(len(self.ids)))
+
+    @cached_property
+    def first_ticks(self) -> np.ndarray:
+        return self.runs.firsts(self.ticks)
+
+    @cached_property
+    def last_ticks(self) -> np.ndarray:
+        return self.runs.lasts(self.ticks)
+
+    def pieces(self) -> Iterator[tuple[slice, slice, Self]]:
+        """Some whole series at a time: which those are, which rows they have, and a view of them."""
+        for part, rows in self.runs.pieces():
+            if part == slice(0, len(self.ids)):
+                yield part, rows, self
+                continue
+            by_series = {name: getattr(self, name)[part] for name in ("ids", "numbers", "families")}
+            runs, values = Runs(self.runs.counts[part]), [numbers[rows] for numbers in self.values]
+            yield part, rows, replace(self, **by_series, runs=runs, ticks=self.ticks[rows], values=values)
+
+    def mapped(self, function: Callable[[Self], np.ndarray]) -> np.ndarray:
+        return joined(function(piece) for _, _, piece in self.pieces())
+
+    def distinct_ticks(self) -> np.ndarray:
+        """Sorted."""
+        return np.unique(mapped(pd.unique, self.ticks))
 
     @property
     def targets(self) -> list[np.ndarray]:
@@ -67,7 +90,10 @@ class Rows:
 
     def before(self, ends: np.ndarray | int) -> Self:
         """Only the rows before each series' end, and only the series that have one."""
-        return self.only(self.ticks < (ends if np.isscalar(ends) else self.runs.spread(np.asarray(ends))))
+        each = np.broadcast_to(ends, len(self.ids))
+        if (self.last_ticks < each).all():
+            return self
+        return self.only(joined(piece.ticks < piece.runs.spread(each[part]) for part, _, piece in self.pieces()))
 
     def frame(self) -> pd.DataFrame:
         """A clean table of these rows. Its time is one column, and its families are numbers."""
@@ -79,9 +105,7 @@ class Rows:
         return pd.DataFrame(columns)
 
     def only(self, kept: np.ndarray) -> Self:
-        if kept.all():
-            return self
-        counts = self.runs.count(kept)
+        counts = self.runs.mapped(Runs.count, kept)
         left = counts > 0
         return replace(
             self,
@@ -89,8 +113,8 @@ class Rows:
             numbers=self.numbers[left],
             families=self.families[left],
             runs=Runs(counts[left]),
-            ticks=self.ticks[kept],
-            values=[values[kept] for values in self.values],
+            ticks=mapped(np.compress, kept, self.ticks),
+            values=[mapped(np.compress, kept, values) for values in self.values],
         )
 
 
@@ -107,27 +131,24 @@ def read_rows(cells: Cells, spec: TableSpec) -> Rows:
     columns = [Column(name, role, name in categories) for name, role in roles.items()]
     values = [parsed.pop(name).numbers for name in roles]
 
-    step = _bin_of(spec) if spec.order_lines and not times.is_steps else None
-    clock, ticks = _choose_clock(times, ids.codes, step)
-    as_of = None if spec.until is None else end_of(spec, times, clock)
-    if step and (ticks % step).any():
-        ticks, as_of = _gathered(ticks, times.codes[~np.isnan(values[0])], step, as_of, clock, cells.origin)
-    else:
-        step = None
-    order, repeats = sort_rows(ids.codes, np.unique(ticks, return_inverse=True)[1][times.codes])
-    if repeats.size and spec.repeats == "sum":
-        values, order = added_up(values, columns, order, repeats)
-    else:
-        if repeats.size:
-            _check_copies(cells.origin, spec, ids, values, order, repeats, clock, ticks[times.codes])
-            order = np.delete(order, repeats)
-        values = [values.pop(0)[order] for _ in columns]
-
     families = np.zeros(len(ids.values), np.int64)
     if spec.group_by:
         option = "--group-by (a source's `group_by`)"
         families = static_keys(cells, spec.group_by, spec.id or [], ids.codes, option).codes
-    runs = Runs(np.bincount(ids.codes[order] if repeats.size else ids.codes))
+    runs = Runs(tallied(ids.codes, len(ids.values)))
+    series, moments, *values = by_piece(ids.codes, runs, [times.codes, *values])
+    times, ids = replace(times, codes=moments), replace(ids, codes=series)
+
+    step = _bin_of(spec) if spec.order_lines and not times.is_steps else None
+    clock, ticks = _choose_clock(times, series, runs, step)
+    as_of = None if spec.until is None else end_of(spec, times, clock)
+    if step and (ticks % step).any():
+        sales = tallied(times.codes, len(ticks), mapped(np.isfinite, values[0]))
+        ticks, as_of = _gathered(ticks, sales, step, as_of, clock, cells.origin)
+    else:
+        step = None
+    lines = Lines(cells.origin, spec, ids, runs, times.codes, ticks, clock)
+    counts, ticks, *values = joined_each(lines.settled(columns, values))
     return Rows(
         origin=cells.origin,
         spec=spec,
@@ -138,8 +159,8 @@ def read_rows(cells: Cells, spec: TableSpec) -> Rows:
         ids=ids.values,
         numbers=np.arange(len(ids.values)),
         families=families,
-        runs=runs,
-        ticks=ticks[times.codes[order]],
+        runs=Runs(counts),
+        ticks=ticks,
         values=values,
         as_of=as_of,
         bin=step,
@@ -156,51 +177,26 @@ def _gathered(
     ticks: np.ndarray, sales: np.ndarray, step: int, as_of: int | None, clock: Clock, origin: str
 ) -> tuple[np.ndarray, int | None]:
     """Each time's bin, and the start of a last bin that is not over. 23:59 counts as the end of its day."""
-    if as_of is None and step == DAY and len(sales) and stops_in_mid_day(ticks[sales]):
-        as_of = int(ticks[sales].max())
+    if as_of is None and step == DAY and (sold := sales > 0).any() and stops_in_mid_day(ticks[sold], sales[sold]):
+        as_of = int(ticks[sold].max())
         notice(f"{origin} stops at {clock.show(as_of)}, earlier in the day than usual, so that day counts as future.")
     return ticks // step * step, None if as_of is None else (as_of + step // 1440) // step * step
 
 
-def _choose_clock(times: Times, series: np.ndarray, step: int | None) -> tuple[Clock, np.ndarray]:
+def _choose_clock(times: Times, series: np.ndarray, runs: Runs, step: int | None) -> tuple[Clock, np.ndarray]:
     """Hourly data is regular in UTC across a clock change, but midnights and opening hours follow the wall clock."""
     if times.utc is None:
         return Clock(times.is_steps), times.wall
-    order = np.lexsort((times.utc[times.codes], series))
-    runs = Runs(np.bincount(series))
-    wall_gaps, utc_gaps = (runs.gaps(ticks[times.codes[order]]) for ticks in (times.wall, times.utc))
-    wall_step, utc_step = np.gcd.reduce(wall_gaps), np.gcd.reduce(utc_gaps)
+    wall_step, utc_step, alike = 0, 0, True
+    for part, rows in runs.pieces():
+        codes = times.codes[rows][np.lexsort((times.utc[times.codes[rows]], series[rows]))]
+        wall_gaps, utc_gaps = (Runs(runs.counts[part]).gaps(ticks[codes]) for ticks in (times.wall, times.utc))
+        wall_step, utc_step = np.gcd.reduce(wall_gaps, initial=wall_step), np.gcd.reduce(utc_gaps, initial=utc_step)
+        alike &= ((wall_gaps > 0) == (utc_gaps > 0)).all()
     # Clocks change early on a Sunday, which is then no step of a shop that is closed.
     at_change = ((times.wall - 3 * DAY - HOUR) % WEEK < 3 * HOUR).any()
     closes = utc_step <= HOUR and np.ptp(times.wall) > WEEK and not at_change
     regular = wall_step > utc_step or (wall_step == utc_step and (utc_step >= DAY or closes))
-    if step == DAY or (regular and ((wall_gaps > 0) == (utc_gaps > 0)).all()):
+    if step == DAY or (regular and alike):
         return Clock(zone=times.zone or (None if (times.wall != times.utc).any() else datetime.UTC)), times.wall
     return Clock(in_utc=True, zone=times.zone), times.utc
-
-
-def _check_copies(
-    origin: str,
-    spec: TableSpec,
-    ids: Keys,
-    values: list[np.ndarray],
-    order: np.ndarray,
-    repeats: np.ndarray,
-    clock: Clock,
-    ticks: np.ndarray,
-) -> None:
-    if (row := first_conflict(values, order, repeats)) is not None:
-        raise InputError(
-            f"{origin}: {name_of(ids.values, ids.codes[row])} has different rows for {clock.show(ticks[row])}. Keep "
-            "one, or add them up with --repeats sum (a source's `repeats`). If they are separate series, name the "
-            "columns that tell them apart with --id; if the clocks went back, write the times with their UTC offset."
-        )
-    if spec.repeats is None:
-        row = order[repeats[0]]
-        if too_many_copies(ids.codes, ids.codes[order[repeats]]):
-            raise InputError(
-                f"{origin} repeats {repeats.size:,} rows exactly, first for {name_of(ids.values, ids.codes[row])} at "
-                f"{clock.show(ticks[row])}. If each is a sale, give --repeats sum; if they are copies, --repeats once "
-                "(a source's `repeats`)."
-            )
-        notice(f"{origin} repeats {repeats.size:,} row(s) exactly; each counts once. --repeats sum adds them up.")

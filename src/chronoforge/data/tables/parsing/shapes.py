@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.panel import roles_of
-from chronoforge.data.tables.opening.cells import Cells, is_text, plain
+from chronoforge.data.pieces import SCATTERED, used
+from chronoforge.data.tables.opening.cells import Cells, as_one, is_text, plain, repeated
 from chronoforge.data.tables.parsing.dates import reads_as_times
 from chronoforge.errors import listing, notice
 
@@ -55,11 +55,16 @@ def settled(spec: TableSpec, cells: Cells) -> TableSpec:
 
 
 def _melted(cells: Cells, names: Sequence[str], name_as: str, value_as: str) -> Cells:
-    table, parts = cells.columns, [cells.columns[name] for name in names]
-    kind = pa.large_string() if any(map(is_text, parts)) else pa.float64()
-    long = table.drop_columns(names).take(np.tile(np.arange(len(table)), len(names)))
-    headers = pa.array([name.strip() for name in names]).take(np.arange(len(names)).repeat(len(table)))
-    values = pa.chunked_array([chunk for part in parts for chunk in part.cast(kind, safe=False).chunks], kind)
+    table, kept = cells.columns, cells.columns.drop_columns(names).combine_chunks()
+    kind = pa.large_string() if any(is_text(table[name]) for name in names) else pa.float64()
+
+    def values(name: str) -> pa.Array:
+        used(SCATTERED * table[name].num_chunks + len(table))
+        return table[name].cast(kind, safe=False).combine_chunks()
+
+    long = as_one(
+        kept.append_column(name_as, repeated(name.strip(), len(table))).append_column(value_as, values(name))
+        for name in names
+    )
     ends = [(f"column {name!r}", (place + 1) * len(table)) for place, name in enumerate(names)]
-    long = long.append_column(name_as, headers).append_column(value_as, values)
     return replace(cells, columns=long, files=ends)

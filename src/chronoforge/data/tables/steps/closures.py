@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from chronoforge.data.panel import Runs
+from chronoforge.data.pieces import SCATTERED, whole_slices
 from chronoforge.data.tables.parsing.rows import Rows
 from chronoforge.data.tables.steps.grid import DAY, Grid
 from chronoforge.data.tables.steps.timeline import Timeline
@@ -23,29 +24,47 @@ def with_closures(timeline: Timeline, rows: Rows, steps: np.ndarray) -> Timeline
 
     `steps` are those of the rows on `timeline`. The circle speaks for series that are too young or too sparse to tell.
     """
-    gappy = steps[rows.runs.last] >= rows.runs.counts
+    spans = rows.runs.lasts(steps)
+    gappy = spans >= rows.runs.counts
     if rows.spec.freq or rows.clock.is_steps or not gappy.any():
         return timeline
     grids, numbers, circles = list(timeline.grids), timeline.grid.copy(), rows.circles()
-    for grid, places in timeline.by_grid(rows.series):
-        series = rows.series[places]
-        begins = np.diff(series, prepend=-1) > 0
-        members, member = series[begins], np.cumsum(begins) - 1
+    for grid, places in timeline.by_grid(timeline.series):
+        members = timeline.series[places]
         if not grid.slots or not gappy[members].any():
             continue
-        slots = grid.week_slots(timeline.first[series] + steps[places])
-        if np.ptp(slots) * grid.step < (FEWEST_DAYS - 1) * DAY:
+        first = grid.week_slots(timeline.first)
+        if ((first + spans)[members].max() - first[members].min()) * grid.step < (FEWEST_DAYS - 1) * DAY:
             continue
-        closed = _closed(member, slots, grid, rows.spec.absent or "missing")
-        for circle in circles if len(members) > 1 else []:
-            pool, span = pd.factorize(circle[members])[0], np.ptp(slots) + 1
-            pools, offsets = np.divmod(np.sort(pd.unique(pool[member] * span + (slots - slots.min()))), span)
-            closed |= _closed(pools, offsets + slots.min(), grid, rows.spec.absent or "missing")[pool]
-        calendar = pd.factorize(np.array([row.tobytes() for row in np.packbits(closed, axis=1)], object))[0]
+        pools = [np.arange(len(members)), *(pd.factorize(circle[members])[0] for circle in circles if len(members) > 1)]
+        closed = np.bitwise_or.reduce([_closed_pools(rows, steps, first, grid, members, pool)[pool] for pool in pools])
+        calendar, calendars = pd.factorize(np.array([row.tobytes() for row in closed], object))
         numbers[members] = len(grids) + calendar
-        for shut in closed[np.unique(calendar, return_index=True)[1]]:
+        for packed in calendars:
+            shut = np.unpackbits(np.frombuffer(packed, np.uint8), count=grid.slots) > 0
             grids.append(replace(grid, open=tuple(np.flatnonzero(~shut).tolist()) if shut.any() else ()))
-    return Timeline.of(timeline.clock, grids, numbers, rows.ticks[rows.runs.first])
+    return Timeline.of(timeline.clock, grids, numbers, rows.first_ticks)
+
+
+def _closed_pools(
+    rows: Rows, steps: np.ndarray, first: np.ndarray, grid: Grid, members: np.ndarray, pool: np.ndarray
+) -> np.ndarray:
+    """(pool, slot of the week) as packed bits. `first` is each series' first slot, and `pool` each member's number."""
+    order, start = np.argsort(pool, kind="stable"), first[members].min()
+    members, pool = members[order], np.append(pool[order], pool.max() + 1)
+    span, shared = np.iinfo(np.int64).max // len(pool), pool[-1] < len(members)
+    found, unfinished = [], np.zeros(0, np.int64)
+    for part in whole_slices(rows.runs.counts[members] + grid.slots + SCATTERED * shared):
+        member, place = Runs(rows.runs.counts[members[part]]).rows()
+        series = members[part][member]
+        keys = pool[part][member] * span + (first[series] - start + steps[rows.runs.first[series] + place])
+        if shared:
+            keys = np.sort(pd.unique(np.append(unfinished, keys)))
+        keys, unfinished = np.split(keys, [np.searchsorted(keys, pool[part.stop] * span)])
+        if len(keys):
+            pools, slots = np.divmod(keys, span)
+            found.append(np.packbits(_closed(pools - pools[0], slots + start, grid, rows.spec.absent or "missing"), 1))
+    return np.concatenate(found)
 
 
 def _closed(series: np.ndarray, slots: np.ndarray, grid: Grid, absent: str) -> np.ndarray:

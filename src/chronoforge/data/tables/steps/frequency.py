@@ -1,6 +1,7 @@
 """Finding each series' frequency from its times. One too short or sparse to tell borrows the table's."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -46,33 +47,42 @@ class _Spacing:
             self.adjacent *= self.step == self.smallest
 
 
+def _own_frequencies(runs: Runs, ticks: np.ndarray, is_steps: bool) -> np.ndarray:
+    """(series, fact), in the order of `_Evidence`."""
+    fixed = _Spacing(ticks, runs)
+    coarse = (fixed.smallest >= SHORTEST_MONTH) & (not is_steps)
+    month_step, month_adjacent, day, same_day = _months(ticks, runs, coarse)
+    uneven = fixed.step < fixed.smallest
+    monthly = (month_step > 0) & ((same_day > 0) | uneven | (fixed.step < 28 * DAY))
+    unit, step = np.where(monthly, MONTH, FIXED), np.where(monthly, month_step, fixed.step)
+    adjacent = np.where(monthly, month_adjacent, fixed.adjacent)
+    for series in np.flatnonzero(uneven & ~coarse & (fixed.smallest >= SHORTEST_PART) & (not is_steps)):
+        if found := _days_of_month(ticks[runs.first[series] : runs.last[series] + 1]):
+            (unit[series], step[series]), adjacent[series] = found, runs.counts[series] - 1
+    return np.column_stack([unit, step, adjacent, fixed.step, month_step, day, coarse])
+
+
 class _Evidence:
     """The frequency that each series shows by itself. All arrays are (series,)."""
 
     def __init__(self, ticks: np.ndarray, runs: Runs, clock: Clock) -> None:
         self.ticks, self.runs = ticks, runs
-        fixed = _Spacing(ticks, runs)
-        self.fixed_step, self.coarse = fixed.step, (fixed.smallest >= SHORTEST_MONTH) & (not clock.is_steps)
-        self.month_step, month_adjacent, self.day, same_day = _months(ticks, runs, self.coarse)
-        uneven = fixed.step < fixed.smallest
-        monthly = (self.month_step > 0) & ((same_day > 0) | uneven | (fixed.step < 28 * DAY))
-        self.unit, self.step = np.where(monthly, MONTH, FIXED), np.where(monthly, self.month_step, fixed.step)
-        self.adjacent = np.where(monthly, month_adjacent, fixed.adjacent)
-        for series in np.flatnonzero(uneven & ~self.coarse & (fixed.smallest >= SHORTEST_PART) & (not clock.is_steps)):
-            if found := _days_of_month(self.own(series)):
-                (self.unit[series], self.step[series]), self.adjacent[series] = found, runs.counts[series] - 1
+        facts = runs.mapped(partial(_own_frequencies, is_steps=clock.is_steps), ticks)
+        self.unit, self.step, self.adjacent, self.fixed_step, self.month_step, self.day, coarse = facts.T
+        self.coarse = coarse > 0
         daily = (self.unit == FIXED) & (self.step == DAY) & (not clock.is_steps)
         self.sure = (self.adjacent >= ENOUGH_GAPS) & ((2 * self.adjacent >= runs.counts - 1) | daily)
 
-    def own(self, series: int | np.integer) -> np.ndarray:
-        return self.ticks[self.runs.first[series] : self.runs.last[series] + 1]
-
     def shown(self, series: np.ndarray) -> list[Frequency]:
-        return list(map(Frequency, self.unit[series].tolist(), self.step[series].tolist()))
+        """Each frequency of these series once, the commonest first."""
+        units, steps = self.unit[series], self.step[series]
+        kinds = pd.factorize(steps)[0] * (DAYS_OF_MONTH + 1) + units
+        _, first, counts = np.unique(kinds, return_index=True, return_counts=True)
+        return [Frequency(int(units[at]), int(steps[at])) for at in first[np.lexsort((first, -counts))]]
 
     def fits(self, frequency: Frequency) -> np.ndarray:
         if frequency.unit == DAYS_OF_MONTH:
-            return self.runs.count(~_on_days(self.ticks, frequency)) == 0
+            return self.runs.mapped(lambda runs, ticks: runs.count(~_on_days(ticks, frequency)), self.ticks) == 0
         if frequency.unit == MONTH:
             one_a_month = (self.month_step > 0) | (self.runs.counts == 1)
             return self.coarse & one_a_month & (self.month_step % frequency.step == 0)
@@ -91,7 +101,7 @@ def infer_timeline(rows: Rows) -> tuple[Timeline, np.ndarray]:
         unit[:], step[:] = _one_frequency(found, rows)
     else:
         sure = found.sure
-        common = Counter(found.shown(sure)).most_common(1)[0][0] if sure.any() else _finest(found, clock)
+        common = found.shown(sure)[0] if sure.any() else _finest(found, clock)
         if common:
             borrows = ~sure & found.fits(common)
             unit[borrows], step[borrows] = common
@@ -104,17 +114,18 @@ def infer_timeline(rows: Rows) -> tuple[Timeline, np.ndarray]:
         doubtful = ~sure
 
     # Under a declared frequency times may wobble, and the future follows on from the last one.
-    last, in_months = rows.ticks[rows.runs.last], unit >= MONTH
+    last, in_months = rows.last_ticks, unit >= MONTH
     day = np.where(found.coarse, found.day, _day_numbers(last)) * (unit == MONTH)
     if (borrowing := (unit == MONTH) & (rows.runs.counts <= ENOUGH_GAPS)).any():
         # 3 June is the first weekday of its month, if that is the day that a longer series keeps.
         usual = day[(rows.runs.counts * (unit == MONTH)).argmax()]
-        day[borrowing & (rows.runs.count(day_in_month(months_of(rows.ticks), usual) != rows.ticks // DAY) == 0)] = usual
+        off = rows.mapped(lambda some: some.runs.count(day_in_month(months_of(some.ticks), usual) != some.ticks // DAY))
+        day[borrowing & (off == 0)] = usual
     keys = np.column_stack([unit, step, ordinals(last, unit) % step * (unit != DAYS_OF_MONTH), day, last % DAY])
     keys[:, -1] *= in_months | (unit == BUSINESS_DAY)
     distinct, grid = (keys[:1], 0 * unit) if (keys == keys[0]).all() else np.unique(keys, axis=0, return_inverse=True)
     grids = [Grid.of(Frequency(*key[:2]), *key[2:]) for key in distinct.tolist()]
-    return Timeline.of(clock, grids, grid.ravel(), rows.ticks[rows.runs.first]), np.flatnonzero(doubtful)
+    return Timeline.of(clock, grids, grid.ravel(), rows.first_ticks), np.flatnonzero(doubtful)
 
 
 def _declared(rows: Rows) -> Frequency:
@@ -131,7 +142,7 @@ def _finest(found: _Evidence, clock: Clock) -> Frequency | None:
 
 
 def _of_all_times(rows: Rows) -> _Evidence:
-    times = np.sort(pd.unique(rows.ticks))
+    times = rows.distinct_ticks()
     return _Evidence(times, Runs(np.array([len(times)])), rows.clock)
 
 

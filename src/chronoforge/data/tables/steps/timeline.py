@@ -57,6 +57,9 @@ class Timeline:
     def series(self) -> np.ndarray:
         return np.arange(len(self.grid))
 
+    def part(self, series: slice) -> Self:
+        return replace(self, grid=self.grid[series], first=self.first[series])
+
     def each(self, fact: Callable[[Grid], Any]) -> np.ndarray:
         """A fact about each series' grid."""
         return np.array([fact(grid) for grid in self.grids])[self.grid]

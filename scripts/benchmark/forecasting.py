@@ -69,6 +69,12 @@ def sides(workload: Workload, model: Path, precision: str, interface: str, folde
     }
 
 
+def mini_beside_chronos_2(workload: Workload) -> dict[str, Side]:
+    """Each from Python, at its defaults."""
+    peer = partial(_peer, workload, "amazon/chronos-2", "default", 256)
+    return {"ours": partial(_ours, workload, "mini", "auto"), "peer": peer}
+
+
 def _covariates(workload: Workload) -> list[str]:
     return [f"x{index}" for index in range(workload.covariates)]
 
@@ -83,12 +89,12 @@ def _table(workload: Workload) -> pd.DataFrame:
     )
 
 
-def _ours(workload: Workload, model: Path, precision: str, lap: Lap) -> None:
+def _ours(workload: Workload, model: Path | str, precision: str, lap: Lap) -> None:
     predict = partial(Forecaster.load(model, precision).predict, horizon=workload.horizon, past=_covariates(workload))
     _repeat(predict, workload, lap)
 
 
-def _peer(workload: Workload, model: Path, precision: str, rows: int, lap: Lap) -> None:
+def _peer(workload: Workload, model: Path | str, precision: str, rows: int, lap: Lap) -> None:
     pipeline = Chronos2Pipeline.from_pretrained(
         model, dtype=DTYPES[precision], attn_implementation=peer_attention(precision), device_map=DEVICE
     )

@@ -1,6 +1,6 @@
-"""Our training speed alone: by ranks, threads, optimiser and routing. Also the time of `chronoforge --help`.
+"""Our training speed alone: by ranks, threads, optimiser and routing. Also how long commands take to start.
 
-python scripts/bench_steps.py [--rounds 2] [--only 28M]
+python scripts/benchmark steps [--rounds 2] [--only 28M]
 """
 
 import argparse
@@ -44,18 +44,31 @@ def speed(cores: int, ranks: int, config: list[str]) -> pd.Series:
     return steps[len(steps) // 4 :][["speed/tokens_per_second", "speed/mfu"]].mean()
 
 
+def start_up() -> None:
+    with tempfile.NamedTemporaryFile(suffix=".csv") as table:
+        days = pd.date_range("2024-01-01", periods=512)
+        pd.DataFrame({"timestamp": days, "target": days.day_of_week}).to_csv(table.name, index=False)
+        commands = {
+            "--help": [*COMMAND, "--help"],
+            "import torch": [sys.executable, "-c", "import torch"],
+            "one series": [*COMMAND, "forecast", "mini", table.name, "--horizon", "28"],
+        }
+        seconds: dict[str, list[float]] = {name: [] for name in commands}
+        for name, words in [*commands.items()] * 5:
+            began = time.perf_counter()
+            subprocess.run(words, check=True, capture_output=True)
+            seconds[name].append(time.perf_counter() - began)
+    print(pd.DataFrame(seconds).median().to_string(float_format="%.2f s"), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--only", default="", help="the runs whose names contain this")
-    arguments, began = parser.parse_args(), time.perf_counter()
+    arguments = parser.parse_args()
     runs = [(name, run) for name, run in RUNS.items() if arguments.only in name] * arguments.rounds
-    for _ in range(10):
-        subprocess.run([*COMMAND, "--help"], check=True, capture_output=True)
-    print(f"--help takes {(time.perf_counter() - began) / 10:.2f} s", flush=True)
+    start_up()
+    if not runs:
+        return
     results = pd.DataFrame([speed(*run).rename(name) for name, run in runs])
     print(results.groupby(level=0, sort=False).agg(["min", "max"]).to_string(float_format="%.2f"))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Cut some series to a short history, and forecast them alone, by metadata, by retrieval and with random neighbours.
 
-python scripts/study_cold_start.py MODEL FOLDER... [--sets aus_retail] [--series 40] [--history 6] [--similar 16]
+python scripts/benchmark cold_start MODEL FOLDER... [--sets aus_retail] [--series 40] [--history 6] [--similar 16]
 """
 
 import argparse
@@ -91,7 +91,3 @@ def main() -> None:
         path = next(path for folder in arguments.folders if (path := folder / f"{name}.parquet").exists())
         result = study(model, pd.read_parquet(path), name, arguments.series, arguments.history, arguments.similar)
         print(name, result.to_string(float_format="%.4f"), sep="\n", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,10 +1,9 @@
 """Whether --explain recovers a known promotion lift and price elasticity, and passes over a noise covariate.
 
-python scripts/study_effects.py MODEL
+python scripts/benchmark effects MODEL
 """
 
-import logging
-import sys
+import argparse
 
 import numpy as np
 import pandas as pd
@@ -38,9 +37,10 @@ def recovered(model: Forecaster, table: pd.DataFrame) -> dict[str, float]:
     }
 
 
-if __name__ == "__main__":
-    logging.getLogger("chronoforge").setLevel(logging.ERROR)
-    model = Forecaster.load(sys.argv[1])
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    model = Forecaster.load(parser.parse_args().model)
     cases = [
         {"steps": steps, "spell": spell, "lift": lift, "elasticity": elasticity}
         for steps in (393, 758)

@@ -1,6 +1,6 @@
 """The development score that recipes are chosen on. None of it is evaluation data.
 
-python scripts/score_recipe FOLDER MODEL... [--against MODEL]
+python scripts/benchmark recipe FOLDER MODEL... [--against MODEL]
 
 FOLDER holds the development sets, and a datasets.json with each one's file, roles, horizon and season.
 Skill is 100 x (1 - geometric mean of SQL / seasonal-naive SQL). A set that any of the models trained on is left out.
@@ -8,7 +8,6 @@ A probe's figure is the model's quantile loss over that of the true distribution
 """
 
 import argparse
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,6 @@ def main() -> None:
     parser.add_argument("models", nargs="+")
     parser.add_argument("--against", metavar="MODEL", help="also give the gain in skill over this one of them")
     arguments = parser.parse_args()
-    logging.getLogger("chronoforge").setLevel(logging.ERROR)
     models = [Forecaster.load(model) for model in arguments.models]
     ratios = real_ratios(models, arguments.folder)
     skill = 100 * (1 - np.exp(np.mean(np.log(list(ratios.values())), axis=0)))
@@ -35,7 +33,3 @@ def main() -> None:
         result[["gain", "low", "high"]] = interval(skill - skill[arguments.models.index(arguments.against)])
     result = result.join(pd.DataFrame(map(probe_ratios, models)))
     print(result.set_axis(arguments.models).T.to_string(float_format="%.3f"))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,12 +1,11 @@
 """Sums over series: sample paths against adding up quantiles, and against independent paths.
 
-python scripts/study_sums.py MODEL FILE --horizon H --windows N --target COLUMN [--sum-by COLUMN] [--known COLUMN ...]
+python scripts/benchmark sums MODEL FILE --horizon H --windows N --target COLUMN [--sum-by COLUMN] [--known COLUMN ...]
 
 Without --sum-by, all series make one sum. Losses are WQL over P10, P50 and P90.
 """
 
 import argparse
-import logging
 from collections import defaultdict
 from dataclasses import replace
 
@@ -35,7 +34,6 @@ def main() -> None:
     for name in ("--horizon", "--windows", "--context", "--sums"):
         parser.add_argument(name, type=int)
     given = vars(parser.parse_args())
-    logging.getLogger("chronoforge").setLevel(logging.ERROR)
     model, table = Forecaster.load(given.pop("model")), pd.read_parquet(given.pop("file")).assign(all="all")
     given["sum_by"], windows = given["sum_by"] or "all", given.pop("windows")
     table = table[table[given["sum_by"]].isin(np.unique(table[given["sum_by"]])[: given.pop("sums")])]
@@ -65,7 +63,3 @@ def main() -> None:
         print(
             f"{'totals' if total else 'steps':<8}{name:<20}WQL {figures['WQL']:.4f}, 80% interval covers {coverage:.1%}"
         )
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,6 @@
 """Data benchmarks, each on generated data in a temporary folder.
 
-python scripts/bench_data.py loader|corpus|table
+python scripts/benchmark loader batches|corpus
 """
 
 import argparse
@@ -21,11 +21,8 @@ import pyarrow.parquet as pq
 from chronoforge.batch import pack
 from chronoforge.config.loading import load_config, scratch_architecture
 from chronoforge.config.schema import Config
-from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.preparing import prepare_sources
 from chronoforge.data.opening import open_sampler
-from chronoforge.data.tables.reading import read_table
-from chronoforge.data.windows import build_windows
 from chronoforge.model.hardware import keeping_freed_memory
 
 
@@ -74,7 +71,7 @@ def feed(label: str, config: Config, steps: int) -> None:
     )
 
 
-def loader() -> None:
+def batches() -> None:
     write_corpus(2000, 10_000)
     prepare_sources(recipe())
     alone(feed, "history up to 2048", recipe(), 60)
@@ -91,36 +88,8 @@ def corpus() -> None:
     alone(feed, "one worker", config, 100)
 
 
-@keeping_freed_memory()
-def to_batches(path: str) -> None:
-    began, architecture = time.perf_counter(), scratch_architecture(recipe())
-    panel = read_table(path, TableSpec(past=["price", "promo"])).panel
-    for series in np.array_split(np.arange(len(panel.lengths)), len(panel.lengths) // 40):
-        history = int(panel.lengths[series].max())
-        pack(
-            [build_windows(panel.cut(series, panel.lengths[series], history, 28), panel.columns, history)[0]],
-            architecture,
-        )
-    print(f"{path}: {time.perf_counter() - began:.2f} s, {memory_gb('VmHWM'):.2f} GB at the peak")
-
-
-def table() -> None:
-    rng = np.random.default_rng(0)
-    for series in (2000, 20_000):
-        rows = series * 500
-        columns = {
-            "id": pa.array([f"sku-{number}" for number in range(series)]).take(np.tile(np.arange(series), 500)),
-            "timestamp": pd.date_range("2023-01-01", periods=500).repeat(series),  # by day, as exports come
-            "target": rng.poisson(5, rows),
-            "price": rng.uniform(1, 9, rows).round(2),
-            "promo": rng.random(rows) < 0.1,
-        }
-        pq.write_table(pa.table(columns), f"{rows}-rows.parquet")
-        alone(to_batches, f"{rows}-rows.parquet")
-
-
-if __name__ == "__main__":
-    benchmarks = {function.__name__: function for function in (loader, corpus, table)}
+def main() -> None:
+    benchmarks = {function.__name__: function for function in (batches, corpus)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     chosen = benchmarks[parser.parse_args().benchmark]

@@ -1,16 +1,23 @@
-# A 2M model from scratch, in under an hour on two CPU cores, with no network.
+# The recipe of `mini`: a small model from scratch on generated series, in an hour on two CPU cores, with no network.
 base: quickstart
-model: {width: 160, feed_forward: 448, blocks: 6}
+model: {feed_forward: 384, blocks: 6}
 data:
-  context: 1344
+  context: 2048
   min_context: 32
-  horizon: 168
+  horizon: 288
   max_group: 8
-  kinds: {univariate: 0.57, cross_learning: 0.02, multivariate: 0.04, covariate: 0.37}
-  first_stage: {share: 0.12, context: 240}
+  kinds: {univariate: 0.57, cross_learning: 0.03, multivariate: 0.06, covariate: 0.34}
+  first_stage:
+    share: 0.11
+    min_context: 160
+    context: 1000
+    horizon: 120
+    kinds: {univariate: 0.55, covariate: 0.45}
   sources:
-    - {synthetic: mixed, weight: 0.98}
-    - {package: m1, weight: 0.02, mixup: 0.7, allow_benchmark: true}
+    - {synthetic: mixed, weight: 0.92, first_weight: 0}
+    - {synthetic: drills, weight: 0.08}
 train:
-  steps: 8000
-  batch_tokens: 6144
+  steps: 6800
+  batch_tokens: 4096
+  decay_share: 0.8
+  checkpoint_every: 400

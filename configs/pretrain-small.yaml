@@ -3,13 +3,15 @@
 # it downloads about 37 GB, and prepares about as much.
 model:
   size: small
+  patch_size: 24
 data:
   context: 8192
   horizon: 1024
+  min_horizon: 8
   first_stage: {share: 0.8, context: 2048, horizon: 256}
   kinds: {univariate: 0.35, cross_learning: 0.15, multivariate: 0.15, covariate: 0.35}
   sources:
-    - {synthetic: mixed, weight: 63}
+    - {synthetic: mixed, weight: 60, first_weight: 56}
     - {hub: autogluon/chronos_datasets, name: mexico_city_bikes, weight: 2, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: monash_pedestrian_counts, weight: 1.5, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: taxi_30min, weight: 2, mixup: 0.2, group_by: subset}
@@ -29,11 +31,13 @@ data:
     - {hub: Salesforce/GiftEvalPretrain, name: beijing_air_quality, weight: 1, mixup: 0.2}
     - {hub: Salesforce/GiftEvalPretrain, name: china_air_quality, weight: 1, mixup: 0.2}
     - {hub: Salesforce/GiftEvalPretrain, name: residential_load_power, weight: 1, mixup: 0.2}
+    - {synthetic: drills, weight: 3, first_weight: 7}
 train:
   steps: 200000
   batch_tokens: 32768
   lr: 0.001
+  relative_loss: true
   warmup_steps: 1000
-  decay_share: 0.4
+  decay_share: 0.6
   checkpoint_every: 2000
   validation_tokens: 32768

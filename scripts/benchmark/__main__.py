@@ -11,6 +11,7 @@ NAMES = {
     "loader": "batches a second, and a corpus of a billion points",
     "memory": "large tables through forecast, backtest and data prepare",
     "recipe": "the development score of models",
+    "scaling": "the rate at several widths, and loss against compute",
     "finetuning": "fine-tuning's defaults, beside zero-shot models and LightGBM",
     "effects": "whether --explain recovers known effects",
     "sums": "sums over series, beside simpler ways",

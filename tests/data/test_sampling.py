@@ -87,6 +87,15 @@ def test_a_first_stage_has_its_own_tasks():
     assert {part.kind for part in second} == set(KINDS)
 
 
+def test_a_source_has_its_own_weight_in_the_first_stage():
+    sources = [{"synthetic": "mixed", "first_weight": 0}, {"synthetic": "drills", "weight": 1e-9, "first_weight": 1}]
+    sampler = make_sampler(sources=sources, first_stage={"share": 0.5, "min_context": 100})
+    first, second = ([draw for step in steps for draw in sampler.plan(step)] for steps in (range(10), range(10, 20)))
+    assert [{draw.source for draw in draws} for draws in (first, second)] == [{"synthetic drills"}, {"synthetic mixed"}]
+    assert {draw.kind for draw in first} == {"univariate", "covariate"}
+    assert min(sampler.build(draw).history for draw in first if draw.kind == "univariate") >= 100
+
+
 def test_a_first_stage_brings_in_no_kind_that_the_run_leaves_out():
     none = dict.fromkeys(KINDS, 0)
     sampler = make_sampler(first_stage={"kinds": none | {"covariate": 1}}, kinds=none | {"multivariate": 1})

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.random import default_rng
 
+from chronoforge.data.synthetic.drills import drills
 from chronoforge.batch import Windows
 from chronoforge.config.architecture import KINDS
 from chronoforge.config.sources import GeneratorSpec
@@ -52,6 +53,22 @@ def test_a_season_repeats_at_its_period():
     for row, period in zip(x, (7, 12, 168), strict=True):
         assert row.std() > 0.1
         assert np.array_equal(row[period:], row[:-period])
+
+
+@given(st.integers(2, 600), st.integers(1, 64), st.integers(1, 4), st.integers(0, 2**32))
+def test_drills_are_finite_at_any_length(history, horizon, size, seed):
+    block, columns = drills(default_rng(seed), 3, size, history, horizon)
+    assert block.shape == (3, len(columns), history + horizon) and len(columns) == size and np.isfinite(block).all()
+
+
+def test_drills_repeat_rare_seasons_and_follow_their_covariates_closely():
+    x = drills(default_rng(0), 600, 1, 1000, 24)[0][:, 0]
+    gaps = np.array([np.abs(x[:, lag:] - x[:, :-lag]).mean(axis=1) for lag in range(1, 401)])
+    periods = (gaps < 1.15 * gaps.min(axis=0)).argmax(axis=0) + 1
+    assert (gaps.min(axis=0) < 0.35).all() and {7, 24, 52, 168, 288} <= set(periods)
+    x = drills(default_rng(0), 600, 2, 100, 24)[0]
+    ties = (standardised(x[:, 0]) * standardised(x[:, 1])).mean(axis=1)
+    assert min((ties > 0.9).mean(), (ties < -0.9).mean(), (np.abs(ties) < 0.2).mean()) > 0.1
 
 
 def white(rng, period, length):

@@ -8,7 +8,7 @@ import pytest
 from helpers import sales, write_config
 
 from chronoforge import Forecaster, InputError, train
-from chronoforge.forecast import engine
+from chronoforge.forecast import inference
 
 RNG = np.random.default_rng(0)
 FULL = sales(154, "abc").assign(
@@ -49,8 +49,10 @@ def test_effects_do_not_depend_on_the_order_of_the_covariates(toy):
 
 
 def test_a_covariate_that_stays_neutral_has_no_effect_and_costs_no_pass(toy, monkeypatch):
-    rows, predict = [], engine.predict_windows
-    monkeypatch.setattr(engine, "predict_windows", lambda *given: rows.append(given[1].scored.sum()) or predict(*given))
+    rows, predict = [], inference.predict_windows
+    monkeypatch.setattr(
+        inference, "predict_windows", lambda *given: rows.append(given[1].scored.sum()) or predict(*given)
+    )
     found = toy.predict(HISTORY, 14, future=PLAN.assign(price=3.0), known=["promo", "price"], explain=True)
     assert (found["effect_price"] == 0).all()
     assert rows == [3, 3]

@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TOY, metrics, model_bytes, sales, write_config
+import yaml
+from helpers import FINE_TUNED_SHAPE, TOY, metrics, model_bytes, sales, write_config
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -107,3 +108,15 @@ def test_the_model_card_has_the_config_data_compute_and_scores_as_text():
     assert f"````yaml\n{(run / 'config.yaml').read_text()}````" in card
     assert f"20 steps and {rows['train/tokens'].sum():,} tokens" in card
     assert f"| all | {rows['val/loss'].iloc[-1]:.4f} |" in card
+
+
+def test_a_model_names_its_base_on_the_hub_and_no_local_path(toy_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("chronoforge.checkpoint.locate._download", lambda hub_id: toy_model)
+    sales(90, "ab").to_csv(table := tmp_path / "sales.csv", index=False)
+    data = {"sources": [str(table)], "cache": str(tmp_path / "cache")}
+    for init, base, named in (("some/model", "some/model", "some/model"), (str(toy_model), None, toy_model.name)):
+        config = write_config(model=FINE_TUNED_SHAPE | {"init": init}, data=data, train={"steps": 2})
+        model = train(config, {"run.dir": str(tmp_path / str(bool(base)))}) / "model"
+        card, notes = ((model / name).read_text() for name in ("README.md", "chronoforge.json"))
+        assert yaml.safe_load(card.split("---")[1]).get("base_model") == base
+        assert all(named in text and "sales.csv" in text and str(tmp_path.parent) not in text for text in (card, notes))

@@ -85,6 +85,13 @@ def test_a_stopped_distillation_resumes_bit_for_bit(stopped, toy_model):
     assert results(train("run.yaml")) == results(unbroken)
 
 
+def test_a_first_stage_can_keep_the_plain_loss():
+    stage = {"share": 0.5, "plain_loss": True}
+    config = write_config(data={"first_stage": stage}, train={"steps": 4})
+    plain, relative = (metrics(train(config, {"run.dir": str(on), "train.relative_loss": on})) for on in (False, True))
+    assert (plain["train/grad_norm"] == relative["train/grad_norm"]).tolist() == [True, True, False, False]
+
+
 def test_a_relative_loss_weighs_a_step_by_its_forecast_spread():
     config = write_config(train={"steps": 1})
     plain, relative = (metrics(train(config, {"run.dir": str(on), "train.relative_loss": on})) for on in (False, True))

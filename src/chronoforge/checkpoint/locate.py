@@ -11,6 +11,7 @@ from chronoforge.errors import InputError, notice
 from chronoforge.files import checksum
 
 MANIFEST = "manifest.json"
+MINI = "mini"  # the model in the package
 
 
 def locate_model(model: str | Path) -> Path:
@@ -21,11 +22,18 @@ def locate_model(model: str | Path) -> Path:
     if checkpoint := newest_whole_checkpoint(path):
         notice(f"{path} is unfinished, so its newest checkpoint, {checkpoint.name}, is used.")
         return checkpoint
+    if model == MINI:
+        return Path(__file__).parents[1] / MINI
     if path.exists():
         raise InputError(f"{path} holds no model. Give a folder with {CONFIG}, or a run that has a checkpoint.")
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model)) or path.parts[0] == "runs":
-        raise InputError(f"No model at {model}. Give a model folder, a run folder or a hub id like amazon/chronos-2.")
+    if not is_hub_id(str(model)):
+        raise InputError(f"No model at {model}. Give mini, a model or run folder, or a hub id like amazon/chronos-2.")
     return _download(str(model))
+
+
+def is_hub_id(model: str) -> bool:
+    is_local = model.startswith("runs/") or Path(model).exists()
+    return not is_local and bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model))
 
 
 def checkpoints(run: Path) -> list[Path]:

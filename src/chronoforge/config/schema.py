@@ -68,9 +68,11 @@ class FirstStage(Section):
     share: Share = 0.8
     context: Context = 2048
     horizon: Horizon = 256
-    min_horizon: Horizon | None = None  # None, here and below: as in `data`
+    min_context: Context | None = None  # None, here and below: as in `data`
+    min_horizon: Horizon | None = None
     kinds: KindWeights | None = None
     max_group: GroupSize | None = None
+    plain_loss: bool = False
 
 
 class DataConfig(Section):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Discriminator, PositiveFloat, Tag
+from pydantic import BeforeValidator, Discriminator, NonNegativeFloat, PositiveFloat, Tag
 
 from chronoforge.config.section import Section, Share, Text
 from chronoforge.config.tables import Grouping, TableSpec
@@ -11,6 +11,7 @@ from chronoforge.config.user_code import ClassSpec
 
 class _Weighted(Section):
     weight: PositiveFloat = 1.0
+    first_weight: NonNegativeFloat | None = None  # in `data.first_stage`; None: as `weight`
     credit: str | None = None
 
 

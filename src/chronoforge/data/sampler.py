@@ -22,12 +22,20 @@ _TRAINING, _VALIDATION = 0, 1
 class _Stage(NamedTuple):
     data: DataConfig
     shares: np.ndarray  # (source, kind)
+    plain_loss: bool
 
 
 class Sampler:
     def __init__(self, config: Config, sources: Sequence[DrawSource], patch_size: int) -> None:
         self.config, self.sources, self.patch_size = config, sources, patch_size
-        self.stages = [_Stage(data, _joint_shares(data, sources)) for data in (_first_stage(config.data), config.data)]
+        later = [source.weight for source in sources]
+        stated = [spec.first_weight for spec in config.data.sources]
+        first = [weight if own is None else own for weight, own in zip(later, stated, strict=True)]
+        early, plain = _first_stage(config.data), bool(config.data.first_stage and config.data.first_stage.plain_loss)
+        self.stages = [
+            _Stage(early, _joint_shares(early, sources, first if any(first) else later), plain),
+            _Stage(config.data, _joint_shares(config.data, sources, later), False),
+        ]
         self.draw_tokens = min(config.train.batch_tokens // DRAWS_PER_STEP, MAX_DRAW_TOKENS)
 
     def stage(self, step: int) -> _Stage:
@@ -37,7 +45,7 @@ class Sampler:
 
     def plan(self, step: int) -> list[Draw]:
         rng = default_rng([self.config.run.seed, _TRAINING, step])
-        data, shares = self.stage(step)
+        data, shares, _ = self.stage(step)
         cumulative = np.cumsum(shares)
         draws: list[Draw] = []
         left = self.config.train.batch_tokens
@@ -51,7 +59,7 @@ class Sampler:
     def plan_validation(self) -> list[Draw]:
         """The same windows at every step: held-out time of real sources, and unseen synthetic draws."""
         rng = default_rng([self.config.run.seed, _VALIDATION])
-        data, shares = self.stage(self.config.train.steps)
+        data, shares, _ = self.stage(self.config.train.steps)
         # Rare kinds get as many tokens as common ones, so that each kind's figure means something.
         by_kind = shares.sum(axis=0)
         budgets = self.config.train.validation_tokens * shares / np.maximum(by_kind, 1e-12) / (by_kind > 0).sum()
@@ -73,7 +81,9 @@ class Sampler:
         history = _length(rng, data.min_context, data.longest_history)
         # Far futures of short histories are cheap to score, and would crowd out the rest if they were common.
         reach = 2 * history if rng.random() < FAR_SHARE else max(history // 2, data.min_horizon or 0)
-        horizon = _length(rng, data.min_horizon, min(data.horizon, reach) if data.min_horizon else data.horizon)
+        # Long histories are dear, and would hardly count if most of them scored only a few steps.
+        least = data.min_horizon and max(data.min_horizon, history // 8 * (rng.random() < 0.5))
+        horizon = _length(rng, least, min(data.horizon, reach) if data.min_horizon else data.horizon)
         # The rest of the last patch costs nothing more to score, but a known future may end inside a patch.
         if kind in ("univariate", "multivariate") or rng.random() < 0.5:
             horizon = min(patch_count(horizon, self.patch_size) * self.patch_size, data.horizon)
@@ -108,16 +118,16 @@ def _first_stage(data: DataConfig) -> DataConfig:
     return data.but(
         context=min(stage.context, data.longest_history),
         horizon=min(stage.horizon, data.horizon),
+        min_context=stage.min_context or data.min_context,
         min_horizon=stage.min_horizon or data.min_horizon,
         kinds=kinds,
         max_group=min(stage.max_group or data.max_group, data.max_group),
     )
 
 
-def _joint_shares(data: DataConfig, sources: Sequence[DrawSource]) -> np.ndarray:
+def _joint_shares(data: DataConfig, sources: Sequence[DrawSource], given: Sequence[float]) -> np.ndarray:
     """(source, kind) shares that give each source its weight, and each kind its own as far as the sources allow."""
-    weights = np.array([[source.weight] for source in sources])
-    weights /= weights.sum()
+    weights = np.array(given)[:, None] / sum(given)
     if data.kinds is None:
         return weights * [[kind == source.own_kind for kind in KINDS] for source in sources]
     wanted = np.array([getattr(data.kinds, kind) for kind in KINDS])
@@ -129,5 +139,5 @@ def _joint_shares(data: DataConfig, sources: Sequence[DrawSource]) -> np.ndarray
             )
     for _ in range(20):  # iterative proportional fitting
         shares *= wanted / np.maximum(shares.sum(axis=0), 1e-12)
-        shares *= weights / shares.sum(axis=1, keepdims=True)
+        shares *= weights / np.maximum(shares.sum(axis=1, keepdims=True), 1e-300)
     return shares

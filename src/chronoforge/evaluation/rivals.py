@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
+from chronoforge.data.pieces import joined_each
 from chronoforge.data.tables.reading import Cut
 from chronoforge.errors import notice
 from chronoforge.evaluation.baselines import seasonal_naive
@@ -56,7 +57,8 @@ def finished(cut: Cut, quantiles: np.ndarray, options: Options) -> Forecast:
         floored = np.maximum(quantiles[series], floors[series, :, None, None])
         floored[~used[:, :targets]] = np.nan
         chunk = Chunk(series, block, history, used, floored, floors[series], np.zeros_like(used))
-        parts.append(as_totals(chunk, table.panel.columns, levels, seasons) if options.total else chunk)
-    quantiles = np.concatenate([part.quantiles for part in parts])
-    means = [mean_of(part.quantiles, levels) if part.summed_means is None else part.summed_means for part in parts]
-    return Forecast(table, origins, levels, np.concatenate(means), quantiles, options.horizon)
+        chunk = as_totals(chunk, table.panel.columns, levels, seasons) if options.total else chunk
+        mean = mean_of(chunk.quantiles, levels) if chunk.summed_means is None else chunk.summed_means
+        parts.append([mean, chunk.quantiles])
+    means, quantiles = joined_each(parts)
+    return Forecast(table, origins, levels, means, quantiles, options.horizon)

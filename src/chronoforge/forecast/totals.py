@@ -89,9 +89,8 @@ def error_correlation(past: np.ndarray, known: np.ndarray, season: int, horizon:
     sums, squares = (np.convolve(values, np.ones(span), "valid")[1:] for values in (rest, rest**2))
     best = (np.inf, 0.0)
     for rate in SMOOTHING_RATES:
-        level = scipy.signal.lfilter([rate], [1, rate - 1], rest, zi=[(1 - rate) * rest[: round(1 / rate)].mean()])[0][
-            : len(sums)
-        ]
+        start = [(1 - rate) * rest[: round(1 / rate)].mean()]
+        level = scipy.signal.lfilter([rate], [1, rate - 1], rest, zi=start)[0][: len(sums)]
         step_errors = np.mean(squares - 2 * level * sums + span * level**2)
         best = min(best, (step_errors, np.mean((sums - span * level) ** 2)))
     if best[0] < 1e-9:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.fft import irfft, next_fast_len, rfft
 
+from chronoforge.data.synthetic.daily import activity, calendar, weather
 from chronoforge.data.synthetic.parts import (
     chance,
     events,
@@ -17,6 +18,7 @@ from chronoforge.data.synthetic.parts import (
     observed,
     recurrence,
     season,
+    smoothed,
     standardised,
     uniform,
     wander,
@@ -44,40 +46,40 @@ def trend_season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
         seasons += weight(0.25, 0.2, 1) * season(rng, np.where(period == 7, 365.25, period * 7), length)
     # Sized against a season's worth of wandering, or the trend would drown it in long series.
     wandering = np.sqrt(1 + np.minimum(period, 24) * slope.var(axis=1, keepdims=True))
-    x += weight(0.75, 0.4, 15) * wandering * seasons
+    x += weight(0.75, 0.4, 25) * wandering * seasons
     irregular = weight(0.45, 0.4, 4) * wander(rng, log_uniform(rng, rows, 1, 25), length) + noise(rng, rows, length)
     irregular += weight(0.12, 3, 10) * events(rng, log_uniform(rng, rows, 0.003, 0.04), length)
     return observed(rng, x + log_uniform(rng, rows, 0.2, 2) * irregular)
 
 
-def calendar(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
-    """Load, traffic and prices: a daily profile, other days off, weather that lasts for days, and upsets."""
+def repeating(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
+    """Profiles under little noise, some within a longer season, and some on a slowly moving level."""
     rows = len(period)
-    day_length = np.select([period == 7, period % 48 == 0], [1, period], 24)  # steps in a day
-    day = ((np.arange(length, dtype=np.float32) + uniform(rng, rows, 0, 7) * day_length) / day_length).astype(np.int64)
-    days = int(day.max()) + 1
-    weekly = uniform(rng, rows, 0.5, 1) * (np.arange(days) % 7 == 5) + (np.arange(days) % 7 == 6)
-    weekly = weekly + normal(rng, rows, 7)[:, np.arange(days) % 7] * log_uniform(rng, rows, 0.02, 0.4)
-    off = np.where(chance(rng, rows, 0.015, days), 1, weekly).astype(np.float32) * chance(rng, rows, 0.8)
-    off = np.take_along_axis(off, day, axis=1)
+    x = season(rng, period, length, falloff=(0, 2.5))
+    other = np.where(period < 20, period * rng.integers(2, 8, (rows, 1)), period * 7)
+    x += chance(rng, rows, 0.25 * (other < length / 2)) * uniform(rng, rows, 0.3, 1) * season(rng, other, length)
+    level, size = (smoothed(period, wander(rng, period * log_uniform(rng, rows, 2, 50), length)) for _ in range(2))
+    x *= np.exp(chance(rng, rows, 0.5) * log_uniform(rng, rows, 0.03, 0.4) * size)
+    x += chance(rng, rows, 0.7) * log_uniform(rng, rows, 0.05, 2) * level
+    return observed(rng, x + log_uniform(rng, rows, 0.01, 0.5) * noise(rng, rows, length), 0.2, 0.03)
 
-    within_day = day_length > 1
-    profile, other = (within_day * season(rng, day_length, length) for _ in range(2))
-    x = profile * (1 + log_uniform(rng, rows, 0.02, 0.35) * wander(rng, day_length * 2, length))
-    off *= np.where(within_day, log_uniform(rng, rows, 0.2, 1.2), 1)
-    x += off * (uniform(rng, rows, -1.5, 0.4) + uniform(rng, rows, 0, 0.6) * (other - profile))
-    restless = log_uniform(rng, rows, 0.06, 1.3)
-    x += restless * log_uniform(rng, rows, 0.2, 1.5) * wander(rng, day_length * log_uniform(rng, rows, 1, 60), length)
-    x += chance(rng, rows, 0.3) * uniform(rng, rows, 0, 0.7) * season(rng, day_length * 365.25, length)
-    x += chance(rng, rows, 0.15) * np.cumsum(events(rng, log_uniform(rng, rows, 0.5, 3) / length, length), axis=1)
-    volatility = np.exp(uniform(rng, rows, -0.4, 0.6).clip(0) * wander(rng, day_length * 5, length))
-    upsets = chance(rng, rows, 0.25) * events(rng, log_uniform(rng, rows, 0.002, 0.02), length)
-    upsets = upsets**2 * np.where(chance(rng, rows, 0.7), 1, -1) * log_uniform(rng, rows, 3, 30)
-    shocks = recurrence(uniform(rng, rows, 0.2, 0.97), volatility * noise(rng, rows, length) + upsets)
-    x += restless * (
-        uniform(rng, rows, 0, 0.25) * shocks + log_uniform(rng, rows, 0.02, 0.3) * normal(rng, rows, length)
-    )
-    return observed(rng, np.where(chance(rng, rows, 0.08), np.maximum(x, 0), x), exponential=0.3)
+
+def growth(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
+    """Indices and stocks: their growth persists and drifts, in calm and rough times, and a slump may be made good."""
+    rows = len(period)
+    volatility = np.exp(uniform(rng, rows, 0, 0.6) * wander(rng, log_uniform(rng, rows, 10, 200), length))
+    momentum = chance(rng, rows, 0.5) * uniform(rng, rows, -0.3, 0.9)
+    slope = recurrence(momentum, volatility * noise(rng, rows, length)) * np.sqrt(1 - momentum**2)
+    cycle = wander(rng, log_uniform(rng, rows, 5, 300), length)
+    slope += chance(rng, rows, 0.55) * log_uniform(rng, rows, 0.05, 3) * cycle
+    slope += chance(rng, rows, 0.7) * log_uniform(rng, rows, 0.05, 5) * np.where(chance(rng, rows, 0.8), 1, -1)
+    x = np.cumsum(slope, axis=1)
+    slumps = chance(rng, rows, 0.25) * log_uniform(rng, rows, 3, 30) * events(rng, np.full((rows, 1), 1 / 200), length)
+    x += recurrence(uniform(rng, rows, 0.5, 1), slumps)
+    x += chance(rng, rows, 0.4) * log_uniform(rng, rows, 0.2, 3) * normal(rng, rows, length)
+    x += chance(rng, rows, 0.3) * log_uniform(rng, rows, 0.5, 15) * season(rng, period, length)
+    x = np.where(chance(rng, rows, 0.08), smoothed(log_uniform(rng, rows, 1, 8), x), x)
+    return observed(rng, x, exponential=0.55, counted=0)
 
 
 def stationary_draw(rng: Generator, covariance: np.ndarray, length: int) -> np.ndarray:
@@ -171,39 +173,41 @@ def intermittent(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     drift += uniform(rng, rows, 0, 0.9) * normal(rng, rows, length)
     spells = chance(rng, rows, log_uniform(rng, rows, 0.003, 0.05), length)
     in_stock = held(~chance(rng, rows, uniform(rng, rows, -0.3, 0.3), length), spells)
-    return rng.poisson(log_uniform(rng, rows, 0.06, 8) * np.exp(drift) * in_stock).astype(np.float32)
+    return rng.poisson(log_uniform(rng, rows, 0.06, 30) * np.exp(drift) * in_stock).astype(np.float32)
 
 
 def spikes(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
     """Promotions and bursts over a steady base, at random or on a schedule, fading or followed by a dip."""
     rows = len(period)
     scheduled = (np.arange(length) + rng.integers(0, 1000, (rows, 1))) % np.round(period).astype(np.int64) == 0
-    random = chance(rng, rows, log_uniform(rng, rows, 0.01, 0.25), length)
+    random = chance(rng, rows, log_uniform(rng, rows, 0.003, 0.25), length)
     bursts = np.where(chance(rng, rows, 0.3), scheduled, random)
-    sizes = bursts * np.exp(uniform(rng, rows, 0.05, 0.6) * normal(rng, rows, length))
-    x = log_uniform(rng, rows, 2, 15) * recurrence(uniform(rng, rows, -0.15, 0.7), sizes)
+    sizes = bursts * np.exp(log_uniform(rng, rows, 0.03, 1.5) * normal(rng, rows, length))
+    x = log_uniform(rng, rows, 2, 40) * recurrence(uniform(rng, rows, -0.15, 0.7), sizes)
     x += log_uniform(rng, rows, 0.1, 1.5) * wander(rng, log_uniform(rng, rows, 5, 200), length)
-    return observed(rng, x + noise(rng, rows, length))
+    x += chance(rng, rows, 0.3) * log_uniform(rng, rows, 0.3, 3) * season(rng, period, length)
+    return observed(rng, x + noise(rng, rows, length), exponential=0.2)
 
 
-FAMILIES: dict[str, Family] = {
-    family.__name__: family
-    for family in (
-        trend_season,
-        calendar,
-        kernel_mixture,
-        autoregressive,
-        exponential_smoothing,
-        level_shifts,
-        regime_switching,
-        intermittent,
-        spikes,
-    )
+# Each family's weight in `mixed`, among short series and among long ones.
+_MIX: dict[Family, tuple[float, float]] = {
+    trend_season: (30, 12),
+    repeating: (8, 10),
+    growth: (16, 9),
+    calendar: (5, 22),
+    activity: (3, 17),
+    weather: (3, 11),
+    kernel_mixture: (2, 2),
+    autoregressive: (3, 2),
+    exponential_smoothing: (14, 4),
+    level_shifts: (2, 2),
+    regime_switching: (1, 1),
+    intermittent: (9, 5),
+    spikes: (4, 3),
 }
-_SHORT_MIX = np.array([46, 8, 3, 3, 20, 3, 2, 11, 4])
-_LONG_MIX = np.array([28, 44, 3, 3, 8, 3, 3, 6, 2])
+FAMILIES = {family.__name__: family for family in _MIX}
 
 
 def mixed_family(rng: Generator, length: int) -> Family:
-    weights = _SHORT_MIX + (_LONG_MIX - _SHORT_MIX) * longness(length)
-    return list(FAMILIES.values())[rng.choice(len(FAMILIES), p=weights / weights.sum())]
+    weights = np.array(list(_MIX.values())) @ [1 - longness(length), longness(length)]
+    return list(_MIX)[rng.choice(len(_MIX), p=weights / weights.sum())]

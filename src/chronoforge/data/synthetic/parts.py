@@ -4,12 +4,31 @@ import numpy as np
 from numpy.random import Generator
 from scipy.fft import irfft
 
-# Season lengths of real calendars, by how common they are, and the longest history at which each is usual.
-_PERIODS = np.array([4, 5, 7, 12, 24, 48, 52, 52.18, 96, 144, 168, 288, 365.25, 0], np.float32)  # 0: any length
-_PERIOD_WEIGHTS = np.array([0.5, 0.1, 2, 5, 3, 0.8, 0.3, 0.3, 0.5, 0.1, 0.2, 0.3, 0.3, 0.6])
-_USUAL_UP_TO = np.array([300, 1e9, 1e9, 500, 1e9, 1e9, 1500, 1500, *[1e9] * 6])
-
-_PHASES, _HARMONICS = 512, np.arange(1, 25, dtype=np.float32)
+# Season lengths of real calendars, with how common each is and the longest history at which it is usual.
+_ANY = 0
+_PERIODS, _PERIOD_WEIGHTS, _USUAL_UP_TO = np.array(
+    [
+        (4, 0.5, 300),
+        (5, 0.15, np.inf),
+        (6, 0.1, np.inf),
+        (7, 2.5, np.inf),
+        (12, 4, 500),
+        (14, 0.05, np.inf),
+        (24, 3, np.inf),
+        (48, 0.9, np.inf),
+        (52, 1.8, 700),
+        (52.18, 0.2, 1500),
+        (60, 0.15, np.inf),
+        (96, 0.9, np.inf),
+        (144, 0.5, np.inf),
+        (168, 0.3, np.inf),
+        (288, 0.8, np.inf),
+        (365.25, 0.4, np.inf),
+        (_ANY, 1.2, np.inf),
+    ],
+    np.float32,
+).T
+_STEPS_IN_A_DAY = (24, 48, 96, 144, 288)
 
 
 def normal(rng: Generator, rows: int, length: int = 1) -> np.ndarray:
@@ -38,10 +57,20 @@ def longness(length: int) -> float:
     return float(np.interp(length, [100, 300], [0, 1]))
 
 
-def periods(rng: Generator, rows: int, length: int) -> np.ndarray:
-    weights = _PERIOD_WEIGHTS * (length >= 1.5 * _PERIODS) * np.where(length > _USUAL_UP_TO, 0.15, 1)
+def periods(rng: Generator, rows: int, length: int, evenness: float = 0) -> np.ndarray:
+    """With an `evenness` of 1, rare seasons are as likely as common ones."""
+    usual = _PERIOD_WEIGHTS * np.where(length > _USUAL_UP_TO, 0.15, 1)
+    weights = usual ** (1 - evenness) * (length >= 1.5 * _PERIODS)
     chosen = _PERIODS[np.searchsorted(np.cumsum(weights), rng.random((rows, 1)) * weights.sum())]
-    return np.where(chosen > 0, chosen, log_uniform(rng, rows, 3, max(4, length / 2)))
+    free = log_uniform(rng, rows, 3, max(4, length / 3))
+    return np.where(chosen == _ANY, np.where(chance(rng, rows, 0.8), free.round(), free), chosen)
+
+
+def day_lengths(rng: Generator, period: np.ndarray) -> np.ndarray:
+    """The steps in a day of series that have these seasons. Rows of one season agree."""
+    daily = np.isin(period, (7, 365.25))
+    own = np.isin(period, _STEPS_IN_A_DAY) | (rng.random() < 0.15)
+    return np.select([daily, own], [1, period], 24).astype(np.float32)
 
 
 def recurrence(keep: np.ndarray, inputs: np.ndarray) -> np.ndarray:
@@ -93,17 +122,46 @@ def delayed(x: np.ndarray, lag: np.ndarray, length: int) -> np.ndarray:
     return np.take_along_axis(x, np.arange(x.shape[1] - length, x.shape[1]) - lag, axis=1)
 
 
-def season(rng: Generator, period: np.ndarray, length: int) -> np.ndarray:
-    """A repeating profile of unit variance, from smooth to jagged to peaked."""
+def smoothed(memory: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """As an instrument with some inertia reads `x`."""
+    keep = np.exp(-1 / memory)
+    inputs = (1 - keep) * x
+    inputs[:, 0] = x[:, 0]
+    return recurrence(keep, inputs)
+
+
+def season(rng: Generator, period: np.ndarray, length: int, falloff: tuple[float, float] = (0, 2.4)) -> np.ndarray:
+    """A repeating profile of about unit variance: smooth, jagged, peaked, flat-topped, or with one high day."""
     rows = len(period)
-    strength = _HARMONICS ** -uniform(rng, rows, 0.2, 2.2) * (np.maximum(period / 2, 1) >= _HARMONICS)
-    spectrum = np.zeros((rows, _PHASES // 2 + 1), np.complex64)
-    spectrum[:, 1 : len(_HARMONICS) + 1] = normal(rng, rows, 2 * len(_HARMONICS)).view(np.complex64) * strength
+    phases = 128 if period.max() <= 64 else 512
+    harmonics = np.arange(1, min(max(period.max() // 2, 1) + 1, phases // 2), dtype=np.float32)
+    strength = harmonics ** -uniform(rng, rows, *falloff) * (np.maximum(period / 2, 1) >= harmonics)
+    spectrum = np.zeros((rows, phases // 2 + 1), np.complex64)
+    spectrum[:, 1 : len(harmonics) + 1] = normal(rng, rows, 2 * len(harmonics)).view(np.complex64) * strength
     profile = standardised(irfft(spectrum, norm="forward"))
-    phase = (np.arange(length) * (_PHASES / period.astype(np.float64)) + 1e-3).astype(np.int64) & (_PHASES - 1)
-    x = profile.take(phase + _PHASES * np.arange(rows)[:, None])
-    peaked = chance(rng, rows, 0.25) * uniform(rng, rows, -0.15, 0.4)
-    return x + peaked * (x * x - 1)
+    profile += chance(rng, rows, 0.25) * uniform(rng, rows, -0.15, 0.4) * (profile * profile - 1)
+    profile = np.where(chance(rng, rows, 0.12), 1.2 * np.tanh(2.5 * profile + normal(rng, rows)), profile)
+    since_feast = (np.arange(phases) - rng.integers(phases, size=(rows, 1))) % phases * period / phases
+    feast = chance(rng, rows, 0.2 * (period < 100)) * uniform(rng, rows, -2, 6) * (since_feast < 1)
+    profile = standardised(profile + feast.astype(np.float32))
+    phase = (np.arange(length) * (phases / period.astype(np.float64)) + 1e-3).astype(np.int64) & (phases - 1)
+    return profile.take(phase + phases * np.arange(rows)[:, None])
+
+
+def days_off(rng: Generator, day: np.ndarray) -> np.ndarray:
+    """About 1 on weekends and holidays and 0 on other days, for each of the (row, time) day numbers."""
+    rows, days = len(day), int(day.max()) + 1
+    weekday = np.arange(days) % 7
+    weekly = uniform(rng, rows, 0.4, 1.3).clip(max=1) * (weekday == 5) + (weekday == 6)
+    weekly = weekly + normal(rng, rows, 7)[:, weekday] * log_uniform(rng, rows, 0.02, 0.4)
+    return np.take_along_axis(np.where(chance(rng, rows, 0.012, days), 1, weekly).astype(np.float32), day, axis=1)
+
+
+def clock(rng: Generator, day_length: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each step's day number, and its time of day from 0 to 1."""
+    steps = np.arange(length) + np.floor(uniform(rng, len(day_length), 0, 7) * day_length)
+    day, step = np.divmod(steps.astype(np.float32), day_length)
+    return day.astype(np.int64), step / day_length
 
 
 def observed(

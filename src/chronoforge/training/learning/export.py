@@ -9,9 +9,9 @@ from typing import TypeVar
 from torch import Tensor
 
 from chronoforge.checkpoint.folder import CONFIG, WEIGHTS, Notes, read_architecture, read_notes, write_model
-from chronoforge.checkpoint.locate import locate_model
+from chronoforge.checkpoint.locate import is_hub_id, locate_model
 from chronoforge.config.schema import Config
-from chronoforge.config.sources import RealSpec, SourceRecord
+from chronoforge.config.sources import LocalSpec, RealSpec, SourceRecord
 from chronoforge.config.tables import TableSpec
 from chronoforge.data.corpus.preparing import source_records
 from chronoforge.data.corpus.store import Store
@@ -24,6 +24,22 @@ Value = TypeVar("Value")
 _OF_ONE_FILE = dict.fromkeys(["freq", "date_format", "decimal", "until"])
 
 
+def without_paths(config: Config) -> Config:
+    """As a model tells of it, since models are passed on: each local file and folder goes by its name alone."""
+
+    def named(model: str | None) -> str | None:
+        return model if not model or is_hub_id(model) else Path(model).name
+
+    run, data = config.run, config.data
+    sources = [each.but(path=Path(each.path).name) if isinstance(each, LocalSpec) else each for each in data.sources]
+    return config.but(
+        run=run.but(dir=f"runs/{Path(run.dir).name}", score_on=run.score_on and Path(run.score_on).name),
+        model=config.model.but(init=named(config.model.init)),
+        data=data.but(sources=sources, cache=None),
+        train=config.train.but(teacher=named(config.train.teacher)),
+    )
+
+
 def input_records(config: Config, stores: Sequence[Store | None]) -> list[SourceRecord]:
     """What a run learns from: its sources, and any teacher's weights."""
     records = source_records(config, stores)
@@ -34,7 +50,13 @@ def input_records(config: Config, stores: Sequence[Store | None]) -> list[Source
 
 def model_notes(config: Config, stores: Sequence[Store | None], so_far: Notes | None = None) -> Notes:
     """`so_far` are the notes of a checkpoint that training goes on from."""
-    init, records = config.model.init, input_records(config, stores)
+    init, shown = config.model.init, without_paths(config)
+    labels = [*(source.label for source in shown.data.sources), f"teacher {shown.train.teacher}"]
+    records = [
+        # A benchmark's copy is known by its folder too.
+        record.but(source="/".join(Path(record.source).parts[-2:]) if record.benchmarks else label)
+        for record, label in zip(input_records(config, stores), labels, strict=False)
+    ]
     if so_far:
         known = {record.digest or record.source for record in so_far.sources}  # a file may go by another path now
         return so_far.but(sources=so_far.sources + [new for new in records if (new.digest or new.source) not in known])
@@ -44,7 +66,7 @@ def model_notes(config: Config, stores: Sequence[Store | None], so_far: Notes | 
         return Notes(sources=sources)
     tables = [TableSpec(**store.description["table"]) for store in stores if store and "table" in store.description]
     return Notes(
-        init=init,
+        init=shown.model.init,
         sources=sources,
         columns=_agreed([table.model_copy(update=_OF_ONE_FILE) for table in tables]),
         grouping=_agreed([source.grouping for source in config.data.sources if isinstance(source, RealSpec)]),

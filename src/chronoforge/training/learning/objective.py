@@ -38,7 +38,7 @@ class Objective:
             taught, gap = self.teacher.losses(quantiles, streams, micro.batch.labels, micro.for_teacher)
             losses = losses.lerp(taught, train.teacher_share)
             stream_loss = gap * (STREAM_WEIGHT * train.teacher_share * (not micro.idle) / train.batch_tokens)
-        if train.relative_loss:
+        if train.relative_loss and not micro.plain_loss:
             losses = losses / (((self.p90 - self.p10) @ quantiles.detach()).abs() + MIN_SPREAD)
         # Lightning averages over ranks and passes; undo that, to leave a sum.
         return (losses.sum() / scored_steps.clamp(min=1) + stream_loss) * (self.world.size * micro.passes)

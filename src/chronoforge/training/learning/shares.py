@@ -35,6 +35,7 @@ class MicroBatch:
     passes: int
     scored_in_share: int  # steps scored in all of this rank's passes
     idle: bool
+    plain_loss: bool = False  # whatever `train.relative_loss` says
 
     @property
     def first(self) -> bool:
@@ -66,7 +67,8 @@ class Shares(Dataset[list[MicroBatch]]):
 
     def __getitem__(self, item: tuple[int, int]) -> list[MicroBatch]:
         step, passes = item
-        return self._share(self.sampler.plan(step), passes, training=True)
+        share = self._share(self.sampler.plan(step), passes, training=True)
+        return [replace(micro, plain_loss=self.sampler.stage(step).plain_loss) for micro in share]
 
     def held_out(self) -> list[MicroBatch]:
         """Every rank has as many batches."""

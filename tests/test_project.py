@@ -33,6 +33,7 @@ def test_the_files_that_the_image_copies_install_a_product_that_works_outside_th
     )
     assert result.stdout.startswith(str(tmp_path / "site")), result.stderr
     assert "scontrol requeue" in result.stdout
+    assert Path("site/chronoforge/mini/model.safetensors").is_file()
 
 
 def test_the_dockerfile_lints_and_its_pins_meet_the_requirements():

@@ -2,11 +2,12 @@
 
 python scripts/benchmark finetuning FOLDER MODEL [--beside MODEL] [--sets NAME ...] [--settings 'key=value ...' ...]
 
-Figures are SQL over the deciles. FOLDER is as for `recipe`. An empty setting is the defaults.
+Figures are SQL over P10, P50 and P90. FOLDER is as for `recipe`. An empty setting is the defaults.
 """
 
 import argparse
 import json
+import sys
 import time
 from pathlib import Path
 
@@ -15,7 +16,6 @@ import pandas as pd
 
 from chronoforge import Forecaster, backtest
 from chronoforge.config.loading import parse_overrides
-from chronoforge.forecast.quantiles import DECILES
 
 # Each set's series and windows, few enough for Chronos-2 on a CPU.
 SETS = {
@@ -34,9 +34,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("model")
     parser.add_argument("--beside", help="a model that is only scored")
+    parser.add_argument("--no-lightgbm", action="store_true", help="it takes as long as the fine-tuning")
     parser.add_argument("--sets", nargs="+", default=list(SETS), choices=SETS)
     parser.add_argument("--settings", nargs="+", default=[""])
     given = parser.parse_args()
+    if given.no_lightgbm:
+        sys.modules["lightgbm"] = None
     tasks, scores, longest = json.loads((given.folder / "datasets.json").read_text()), {}, 0.0
     models = {name: Forecaster.load(name) for name in (given.model, given.beside) if name}
     for name in given.sets:
@@ -44,7 +47,7 @@ def main() -> None:
         table = pd.read_parquet(given.folder / task["file"])
         table = table[table["id"].isin(np.random.default_rng(0).permutation(np.unique(table["id"]))[:series])]
         options = {"target": task["targets"], "known": task["known_covariates"], "past": task["past_covariates"]}
-        options |= {"horizon": task["horizon"], "season": task["season"], "quantiles": DECILES.tolist()}
+        options |= {"horizon": task["horizon"], "season": task["season"]}
         options |= {"context": CONTEXT, "covariate_gains": False}
         scores[name] = {}
         for place, setting in enumerate(given.settings):

@@ -1,6 +1,6 @@
 """Whether the automatic rate suits every width, and a curve of loss against compute.
 
-python scripts/benchmark scaling FOLDER [RUN ...]
+python scripts/benchmark scaling FOLDER [RUN ...] [--widths 64 128]
 
 Short runs are trained in FOLDER, where they resume. Finished RUNs add their points to the curve. The loss is the mean
 logarithm of each window's pinball loss, on the same unseen generated windows.
@@ -23,16 +23,16 @@ from chronoforge.config.loading import scratch_architecture
 from chronoforge.data.opening import open_sampler
 from chronoforge.model.loss import pinball
 
-WIDTHS, FACTORS, STEPS = (64, 128, 256), (0.4, 1, 2.5), 200
+FACTORS, STEPS = (0.4, 1, 2.5), 200
 SHORT = {"data.sources": [{"synthetic": "mixed"}], "data.first_stage": None, "run.score_on": None}
 SHORT |= {"train.batch_tokens": 1024, "train.validation_tokens": 1, "train.devices": 1, "wandb.mode": "disabled"}
 
 
-def short_run(folder: Path, width: int, factor: float, steps: int) -> Path:
+def short_run(folder: Path, width: int, factor: float) -> Path:
     shape = {"model.width": width, "model.feed_forward": 2 * width, "model.heads": width // 32}
-    schedule = {"train.steps": steps, "train.lr": factor * 3e-3 * (128 / width) ** 0.5}
+    schedule = {"train.steps": STEPS, "train.lr": factor * 3e-3 * (128 / width) ** 0.5}
     with redirect_stdout(io.StringIO()):
-        return train("quickstart", SHORT | shape | schedule | {"run.dir": str(folder / f"{width}-{factor}-{steps}")})
+        return train("quickstart", SHORT | shape | schedule | {"run.dir": str(folder / f"{width}-{factor}-{STEPS}")})
 
 
 @torch.no_grad()
@@ -56,19 +56,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("runs", nargs="*", type=Path)
+    parser.add_argument("--widths", type=int, nargs="+", default=[64, 128, 256])
     given = parser.parse_args()
     sampler = open_sampler(load_config("quickstart", SHORT | {"run.seed": 99}), [None], 24)
     windows = [part for step in range(20) for draw in sampler.plan(step) if (part := sampler.build(draw)).scored.any()]
     swept = {
-        (width, factor): point(short_run(given.folder, width, factor, STEPS), windows)
-        for width in WIDTHS
+        (width, factor): point(short_run(given.folder, width, factor), windows)
+        for width in given.widths
         for factor in FACTORS
     }
     losses = pd.Series({key: loss for key, (_, loss) in swept.items()}).unstack()
     print(losses.rename_axis(index="width", columns="times the rate").to_string(float_format="%.3f"))
 
-    longer = [short_run(given.folder, 64, 1, 5 * STEPS), *given.runs]
-    compute, loss = np.array([swept[64, 1], *(point(run, windows) for run in longer)]).T
+    points = [*(swept[width, 1] for width in given.widths), *(point(run, windows) for run in given.runs)]
+    compute, loss = np.array(points).T
     print(*(f"{each:.1e} FLOPs: {found:.3f}" for each, found in zip(compute, loss, strict=True)), sep="\n")
     if len(compute) > 3:
         fit = curve_fit(curve, np.log(compute), loss, [loss.min() - 0.1, 0.3, 0.2], maxfev=10_000)[0]

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.random import default_rng
 
-from chronoforge.data.synthetic.drills import drills
 from chronoforge.batch import Windows
 from chronoforge.config.architecture import KINDS
 from chronoforge.config.sources import GeneratorSpec
 from chronoforge.data.augment import augment, mix_up
 from chronoforge.data.draws import Request
+from chronoforge.data.synthetic.drills import drills
 from chronoforge.data.synthetic.families import FAMILIES, stationary_draw
 from chronoforge.data.synthetic.groups import driven, system
 from chronoforge.data.synthetic.parts import normal, recurrence, season, standardised

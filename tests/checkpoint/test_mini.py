@@ -1,0 +1,41 @@
+"""The model in the package."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import yaml
+from chronos import Chronos2Pipeline
+from helpers import sales
+
+from chronoforge import Forecaster, load_config, train
+from chronoforge.checkpoint.folder import read_architecture
+from chronoforge.checkpoint.locate import locate_model
+from chronoforge.config.loading import as_config, scratch_architecture
+
+
+def test_it_is_small_and_comes_from_its_built_in_config():
+    folder, config = locate_model("mini"), load_config("pretrain-cpu")
+    shape = read_architecture(folder)
+    assert shape == scratch_architecture(config) and shape.context >= 2048 and shape.horizon >= 288
+    assert shape.matrix_entries < 6e6 and sum(file.stat().st_size for file in folder.iterdir()) < 12e6
+    stated = yaml.safe_load((folder / "README.md").read_text().split("```yaml")[1].split("```")[0])
+    assert as_config(stated).data == config.data
+
+
+def test_it_repeats_a_week_as_the_reference_package_does():
+    rng, week = np.random.default_rng(0), np.array([5.0, 9, 6, 7, 12, 20, 3])
+    history = np.tile(week, 30) + rng.normal(0, 0.3, 210)
+    ours = Forecaster.load("mini", precision="fp32").predict_array([history], 14, allow_negative=True)[0]
+    pipeline = Chronos2Pipeline.from_pretrained(locate_model("mini"))
+    theirs = pipeline.predict_quantiles([torch.tensor(history)], 14, quantile_levels=[0.1, 0.5, 0.9])[0][0][0]
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    assert np.abs(ours[:, 1] - np.tile(week, 2)).mean() < 0.6
+
+
+def test_it_fine_tunes_by_name_and_a_model_folder_of_that_name_goes_first():
+    sales(90, "ab").to_csv("sales.csv", index=False)
+    settings = {"model.init": "mini", "data.sources": ["sales.csv"], "train.steps": 2, "wandb.mode": "disabled"}
+    assert Forecaster.load(train("finetune", settings | {"run.dir": "mini-run"})).notes.init == "mini"
+    Path("mini-run").rename("mini")
+    assert locate_model("mini") == Path("mini/model")

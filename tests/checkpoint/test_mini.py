@@ -28,8 +28,8 @@ def test_it_repeats_a_week_as_the_reference_package_does():
     history = np.tile(week, 30) + rng.normal(0, 0.3, 210)
     ours = Forecaster.load("mini", precision="fp32").predict_array([history], 14, allow_negative=True)[0]
     pipeline = Chronos2Pipeline.from_pretrained(locate_model("mini"))
-    theirs = pipeline.predict_quantiles([torch.tensor(history)], 14, quantile_levels=[0.1, 0.5, 0.9])[0][0][0]
-    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    theirs = np.sort(pipeline.predict([torch.tensor(history)], 14)[0][0].T)  # ours never cross
+    np.testing.assert_allclose(ours, theirs[:, np.isin(pipeline.quantiles, [0.1, 0.5, 0.9])], atol=1e-4)
     assert np.abs(ours[:, 1] - np.tile(week, 2)).mean() < 0.6
 
 

@@ -85,7 +85,7 @@ class Forecaster:
                 forecast = Forecaster(network, self.notes).forecast(data, future, horizon=horizon, **options)
         else:
             forecast = self.forecast(data, future, horizon=horizon, **options)
-        return frames.like(data, map(forecast.frame_of, forecast.pieces()))
+        return frames.like(data, forecast.frames())
 
     def predict_array(self, series: Iterable[ArrayLike], horizon: int, **given: Unpack[Keywords]) -> np.ndarray:
         """Forecast plain histories that end at one time, with NaN for a missing value: (series, step, quantile).

@@ -31,11 +31,14 @@ class Forecast:
     effects: dict[str, np.ndarray] = field(default_factory=dict)  # the parts of `mean`, by column name
 
     def frame(self) -> pd.DataFrame:
-        return pd.concat(map(self.frame_of, self.pieces()), ignore_index=True)
+        return pd.concat(self.frames(), ignore_index=True)
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        return map(self.frame_of, self.pieces())
 
     def write(self, path: Path | None) -> None:
         """To a file, or as CSV to standard output."""
-        write_frames(map(self.frame_of, self.pieces()), path, self._finest_times())
+        write_frames(self.frames(), path, self._finest_times())
 
     def pieces(self) -> Iterator[slice]:
         return slices(len(self.origins), self.mean[0].size * (len(self.levels) + len(self.effects) + 8))

@@ -50,11 +50,14 @@ def choose_device(name: str = "auto") -> torch.device:
         raise InputError(f"Device {name!r} is not available here. Use auto, all, cpu or an existing cuda:N.") from None
 
 
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def choose_devices(names: str) -> list[torch.device]:
     """`all` is every GPU, or else the CPU. Others may be listed with commas."""
     if names == "all":
-        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        return [torch.device("cuda", index) for index in range(count)] or [torch.device("cpu")]
+        return [torch.device("cuda", index) for index in range(gpu_count())] or [torch.device("cpu")]
     return [choose_device(name.strip()) for name in names.split(",")]
 
 

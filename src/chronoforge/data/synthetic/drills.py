@@ -1,7 +1,6 @@
 """Clean tasks of one skill each: repeating a season, and reading covariates' effects from the history.
 
-On realistic series, noise hides these for tens of millions of tokens. On drills a model finds them in about one
-million, and keeps them.
+On drills a model finds these in about a million tokens, far sooner than under the noise of realistic series.
 """
 
 import numpy as np

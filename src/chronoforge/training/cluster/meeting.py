@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 from chronoforge.errors import InputError
+from chronoforge.model.hardware import gpu_count
 
 INTERFACE_REMEDY = (
     "Set GLOO_SOCKET_IFNAME to the network interface that joins the hosts (`ip address` lists them), as in "
@@ -43,7 +44,7 @@ def meet(rank: int, local_rank: int | None, timeout: timedelta) -> tuple[dist.St
     # torchrun's store outlives a run, and a restart.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     store = dist.PrefixStore(f"chronoforge/{attempt}/{shared.add(f'meetings/{attempt}/{rank}', 1)}", shared)
-    gpus = [str(torch.cuda.get_device_properties(index).uuid) for index in range(_gpu_count())]
+    gpus = [str(torch.cuda.get_device_properties(index).uuid) for index in range(gpu_count())]
     store.set(
         f"member/{rank}", json.dumps(Member(socket.gethostname(), _address(), _offers_loopback(), local_rank, gpus))
     )
@@ -86,10 +87,6 @@ def local_places(members: list[Member]) -> tuple[list[int], int]:
                 f"{ranks} ranks on {host} would share one GPU. Start one rank for each GPU, and as many on every node."
             )
     return places, count
-
-
-def _gpu_count() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _address() -> str:

@@ -33,14 +33,11 @@ def distinct(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
     return codes.array(), found
 
 
-def distinct_numbers(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    codes, found = distinct(pa.chunked_array([numbers]))
-    return codes, found.to_numpy()
-
-
 def distinct_pairs(left: np.ndarray, right: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Of two columns of codes. A pair is `left * count + right`."""
-    return distinct_numbers(mapped(lambda left, right: left.astype(np.int64) * count + right, left, right))
+    pairs = mapped(lambda left, right: left.astype(np.int64) * count + right, left, right)
+    codes, found = distinct(pa.chunked_array([pairs]))
+    return codes, found.to_numpy()
 
 
 def distinct_texts(column: pa.ChunkedArray) -> tuple[np.ndarray, pd.Series]:

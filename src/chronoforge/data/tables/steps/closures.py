@@ -33,8 +33,8 @@ def with_closures(timeline: Timeline, rows: Rows, steps: np.ndarray) -> Timeline
         members = timeline.series[places]
         if not grid.slots or not gappy[members].any():
             continue
-        first = grid.week_slots(timeline.first)
-        if ((first + spans)[members].max() - first[members].min()) * grid.step < (FEWEST_DAYS - 1) * DAY:
+        first = grid.week_slots(timeline.first[members])
+        if ((first + spans[members]).max() - first.min()) * grid.step < (FEWEST_DAYS - 1) * DAY:
             continue
         pools = [np.arange(len(members)), *(pd.factorize(circle[members])[0] for circle in circles if len(members) > 1)]
         closed = np.bitwise_or.reduce([_closed_pools(rows, steps, first, grid, members, pool)[pool] for pool in pools])
@@ -49,15 +49,15 @@ def with_closures(timeline: Timeline, rows: Rows, steps: np.ndarray) -> Timeline
 def _closed_pools(
     rows: Rows, steps: np.ndarray, first: np.ndarray, grid: Grid, members: np.ndarray, pool: np.ndarray
 ) -> np.ndarray:
-    """(pool, slot of the week) as packed bits. `first` is each series' first slot, and `pool` each member's number."""
-    order, start = np.argsort(pool, kind="stable"), first[members].min()
-    members, pool = members[order], np.append(pool[order], pool.max() + 1)
+    """(pool, slot of the week) as packed bits. `first` is each member's first slot, and `pool` its number."""
+    order, start = np.argsort(pool, kind="stable"), first.min()
+    members, first, pool = members[order], first[order], np.append(pool[order], pool.max() + 1)
     span, shared = np.iinfo(np.int64).max // len(pool), pool[-1] < len(members)
     found, unfinished = [], np.zeros(0, np.int64)
     for part in whole_slices(rows.runs.counts[members] + grid.slots + SCATTERED * shared):
         member, place = Runs(rows.runs.counts[members[part]]).rows()
         series = members[part][member]
-        keys = pool[part][member] * span + (first[series] - start + steps[rows.runs.first[series] + place])
+        keys = pool[part][member] * span + (first[part][member] - start + steps[rows.runs.first[series] + place])
         if shared:
             keys = np.sort(pd.unique(np.append(unfinished, keys)))
         keys, unfinished = np.split(keys, [np.searchsorted(keys, pool[part.stop] * span)])

@@ -1,5 +1,8 @@
 """Attention keeps off cuDNN, which would build a graph for nearly every batch."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
 import torch
 import torch.nn.attention.varlen
 from helpers import TOY
@@ -34,4 +37,26 @@ def test_buckets_run_with_cudnn_switched_off_and_leave_it_on(monkeypatch):
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", kernel)
     attend(TOKENS, TOKENS, TOKENS, BATCH.rows, heads=2)
+    assert allowed == {False} and torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_cudnn_stays_off_until_the_last_of_overlapping_threads_ends(monkeypatch):
+    entered, released, allowed = [Event(), Event()], [Event(), Event()], set()
+
+    def kernel(q, *_):
+        thread = int(q.flatten()[0])
+        entered[thread].set()
+        assert released[thread].wait(60)
+        allowed.add(torch.backends.cuda.cudnn_sdp_enabled())
+        return q
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", kernel)
+    with ThreadPoolExecutor(2) as threads:
+        calls = []
+        for thread in (0, 1):
+            calls.append(threads.submit(torch.no_grad()(attend), thread * TOKENS, TOKENS, TOKENS, BATCH.rows, 2))
+            assert entered[thread].wait(60)
+        for call, release in zip(calls, released, strict=True):
+            release.set()
+            call.result()
     assert allowed == {False} and torch.backends.cuda.cudnn_sdp_enabled()

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from probes import DamageData, FailsInWorkers, named
 
 from chronoforge import Chronos2Module, RunError, train
 from chronoforge.cli import main
+from chronoforge.training.learning.workers import loaded
 
 
 @contextmanager
@@ -68,6 +70,32 @@ def test_a_killed_worker_is_told_plainly(monkeypatch):
     with pytest.raises(RunError, match=r"DataLoader worker .* lower train\.workers"):
         train(write_config(train={"workers": 2, "steps": 1000}))
     assert has_saved() and not multiprocessing.active_children()
+
+
+def reset_connection(worker):
+    threading.Timer(0.2, os.kill, (worker, signal.SIGKILL)).start()
+    raise ConnectionResetError
+
+
+class LostOnArrival:
+    def __reduce__(self):
+        return reset_connection, (os.getpid(),)
+
+
+def test_a_worker_whose_socket_closes_before_its_death_shows_is_told_plainly():
+    with pytest.raises(RunError, match=r"DataLoader worker .* lower train\.workers"):
+        list(loaded([LostOnArrival()], [0], workers=1, pinned=False))
+    assert not multiprocessing.active_children()
+
+
+class Unreachable:
+    def __getitem__(self, key):
+        raise ConnectionResetError("the database hung up")
+
+
+def test_a_sources_own_lost_connection_is_no_death():
+    with pytest.raises(ConnectionResetError, match="the database hung up"):
+        list(loaded(Unreachable(), [0], workers=1, pinned=False))
 
 
 def test_an_error_in_a_worker_ends_the_job_though_another_is_stuck():

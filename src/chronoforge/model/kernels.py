@@ -1,9 +1,10 @@
 """Attention within contiguous sets of tokens: bucket by bucket, or as one variable-length kernel."""
 
+import threading
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from chronoforge.batch import Sets
 
@@ -11,8 +12,32 @@ SMALL_BUCKET = 2**24  # multiplications in Q K^T
 SCORES_AT_ONCE = 2**23
 SHORT_SET = 64  # a GPU's fused kernels work on tiles of this many tokens or more
 MAX_VARLEN_SETS = 65_535  # the kernel's grid
-# Not cuDNN, which builds a graph for each new shape, and nearly every batch has one.
-FUSED_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class _WithoutCudnn:
+    """cuDNN builds a graph for each new shape, and nearly every batch has one.
+
+    torch has one switch for all threads, so the first to enter turns it off and the last to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.inside, self.was_on = threading.Lock(), 0, True
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.inside:
+                self.was_on = torch.backends.cuda.cudnn_sdp_enabled()
+                torch.backends.cuda.enable_cudnn_sdp(False)
+            self.inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.inside -= 1
+            if not self.inside:
+                torch.backends.cuda.enable_cudnn_sdp(self.was_on)
+
+
+_WITHOUT_CUDNN = _WithoutCudnn()
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, sets: Sets, heads: int, varlen: bool = False) -> Tensor:
@@ -47,7 +72,7 @@ def _attend_bucket(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     dtype, keys = v.dtype, k.shape[2]
     small = v.is_cpu and torch.is_grad_enabled() and q.numel() * keys < SMALL_BUCKET
     if not small and (dtype == torch.float32 if v.is_cpu else keys >= SHORT_SET):
-        with sdpa_kernel(FUSED_KERNELS):
+        with _WITHOUT_CUDNN:
             return F.scaled_dot_product_attention(q, k, v)
     # In bfloat16 a CPU compiles each new shape first, which outlasts a small bucket's whole work in float32.
     work = torch.float32 if small else dtype

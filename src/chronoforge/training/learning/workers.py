@@ -7,13 +7,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from multiprocessing import resource_tracker
+from multiprocessing import connection, resource_tracker
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
 from chronoforge import signals
 from chronoforge.errors import InputError, RunError
+
+DYING_SECONDS = 2
 
 
 def loaded(dataset: Dataset, keys: Iterable, workers: int, pinned: bool) -> Iterator[Any]:
@@ -55,11 +57,17 @@ def _started(loader: Callable[..., DataLoader], workers: int) -> Iterator[Iterat
         outcomes: Any = iter(loader(num_workers=workers, multiprocessing_context=method, worker_init_fn=watch))
     handler = signal.getsignal(signal.SIGCHLD)  # torch's, which raises wherever the rank then is
     explained = _explaining_deaths()(handler) if callable(handler) else handler
-    try:
-        with signals.handled_by(explained, signal.SIGCHLD), _explaining_deaths():
+    with signals.handled_by(explained, signal.SIGCHLD), _explaining_deaths():
+        try:
             yield outcomes
-    finally:
-        outcomes._shutdown_workers()  # a traceback would keep them alive
+        except (EOFError, OSError):
+            # A dying worker's sockets close before torch can see that it is dead.
+            by_sentinel = {worker.sentinel: worker.pid for worker in outcomes._workers}
+            if ended := connection.wait(by_sentinel, DYING_SECONDS):
+                raise _death(f"DataLoader worker (pid {by_sentinel[ended[0]]}) exited unexpectedly") from None
+            raise
+        finally:
+            outcomes._shutdown_workers()  # a traceback would keep them alive
 
 
 @contextmanager
@@ -69,10 +77,14 @@ def _explaining_deaths() -> Iterator[None]:
     except RuntimeError as error:
         if not str(error).startswith("DataLoader worker (pid"):
             raise
-        raise RunError(
-            f"{str(error).strip().rstrip('.')}. If memory or /dev/shm ran out, lower train.workers. "
-            "Run the same command to resume from the last checkpoint."
-        ) from None
+        raise _death(str(error).strip().rstrip(".")) from None
+
+
+def _death(what: str) -> RunError:
+    return RunError(
+        f"{what}. If memory or /dev/shm ran out, lower train.workers. "
+        "Run the same command to resume from the last checkpoint."
+    )
 
 
 def _watch_rank(rank: int, worker: int) -> None:

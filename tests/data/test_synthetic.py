@@ -55,18 +55,62 @@ def test_a_season_repeats_at_its_period():
         assert np.array_equal(row[period:], row[:-period])
 
 
-@given(st.integers(2, 600), st.integers(1, 64), st.integers(1, 4), st.integers(0, 2**32))
-def test_drills_are_finite_at_any_length(history, horizon, size, seed):
-    block, columns = drills(default_rng(seed), 3, size, history, horizon)
-    assert block.shape == (3, len(columns), history + horizon) and len(columns) == size and np.isfinite(block).all()
+def drawn(kind, history, rows, seed=0, max_group=2, **spec):
+    """About `rows` rows, with a horizon of 24."""
+    request = Request(kind, history, 24, rows * (2 + -(-history // 24)), 24, max_group)
+    draw = SyntheticSource(GeneratorSpec(**spec)).plan(request, default_rng(seed))
+    return draw.build(default_rng(draw.seed))
+
+
+def periods_in(x, shortest, longest):
+    """Every row must repeat at one of these lags."""
+    gaps = np.array([np.abs(x[:, lag:] - x[:, :-lag]).mean(axis=1) for lag in range(shortest, longest + 1)])
+    assert (gaps.min(axis=0) < 0.35).all()
+    return set((gaps < 1.15 * gaps.min(axis=0)).argmax(axis=0) + shortest)
+
+
+@pytest.mark.filterwarnings("error")
+@given(
+    st.sampled_from(["drills", "mixed"]),
+    st.none() | st.tuples(st.integers(2, 700), st.integers(2, 700)),
+    st.booleans(),
+    st.integers(2, 600),
+    st.integers(0, 2**32),
+)
+def test_drills_own_periods_and_decoys_are_finite_at_any_length(name, periods, decoys, history, seed):
+    spec = {"synthetic": name, "periods": periods, "decoys": decoys}
+    for kind in SyntheticSource(GeneratorSpec(**spec)).kinds:
+        windows = drawn(kind, history, 12, seed, max_group=16, **spec)
+        assert windows.history <= history and np.isfinite(windows.values[:, windows.history - 1 :]).all()
+
+
+def test_a_sources_own_periods_fill_their_range_and_repeat_in_the_history():
+    assert {17, 31, 37, 73} <= periods_in(
+        drawn("univariate", 200, 600, synthetic="drills", periods=(17, 400)).values, 17, 100
+    )
+    weekly = drawn("univariate", 2000, 50, synthetic="repeating", periods=(52, 52))
+    changes = np.diff(weekly.values)
+    ties = [correlation(changes[:, lag:], changes[:, :-lag]).mean() for lag in range(2, 60)]
+    assert 78 <= weekly.history <= 364 and np.argmax(ties) + 2 == 52
+
+
+@pytest.mark.parametrize("kind", ["covariate", "cross_learning"])
+def test_decoys_tell_nothing_about_their_groups_target(kind):
+    def median_tie(decoys):
+        ties = []
+        for seed in range(30):
+            windows = drawn(kind, 1000, 16, seed, synthetic="trend_season", decoys=decoys)
+            changes = np.diff(windows.values[np.isfinite(windows.values).all(axis=1)])
+            groups = windows.groups[np.isfinite(windows.values).all(axis=1)]
+            ties += correlation(changes[:-1], changes[1:])[groups[:-1] == groups[1:]].tolist()
+        return np.median(ties)
+
+    assert median_tie(True) < 0.04 and median_tie(False) > 0.15
 
 
 def test_drills_repeat_rare_seasons_and_follow_their_covariates_closely():
-    x = drills(default_rng(0), 600, 1, 1000, 24)[0][:, 0]
-    gaps = np.array([np.abs(x[:, lag:] - x[:, :-lag]).mean(axis=1) for lag in range(1, 401)])
-    periods = (gaps < 1.15 * gaps.min(axis=0)).argmax(axis=0) + 1
-    assert (gaps.min(axis=0) < 0.35).all() and {7, 24, 52, 168, 288} <= set(periods)
-    x = drills(default_rng(0), 600, 2, 100, 24)[0]
+    assert {7, 24, 52, 168, 288} <= periods_in(drawn("univariate", 1000, 600, synthetic="drills").values, 1, 400)
+    x = drills(default_rng(0), np.full((600, 1), 7), 2, 124)[0]
     ties = (standardised(x[:, 0]) * standardised(x[:, 1])).mean(axis=1)
     assert min((ties > 0.9).mean(), (ties < -0.9).mean(), (np.abs(ties) < 0.2).mean()) > 0.1
 

@@ -61,7 +61,7 @@ def test_a_bare_trainer_logs_validates_and_saves_with_a_default_config():
     assert logged(module)[["train/loss", "val/loss"]].count().tolist() == [1, 1]
     assert_same_weights(module, train(config, {"run.score_on": None, "wandb.mode": "disabled"}))
     sources = [record.source for record in Forecaster.load("saved").notes.sources]
-    assert sources == ["synthetic mixed", "synthetic trend_season", "m1", "synthetic drills"]
+    assert sources == ["synthetic mixed", "synthetic trend_season", "m1"]
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Discriminator, NonNegativeFloat, PositiveFloat, Tag
+from pydantic import BeforeValidator, Discriminator, Field, NonNegativeFloat, PositiveFloat, Tag, field_validator
 
 from chronoforge.config.section import Section, Share, Text
 from chronoforge.config.tables import Grouping, TableSpec
 from chronoforge.config.user_code import ClassSpec
+
+Period = Annotated[int, Field(ge=2, le=16_384)]
 
 
 class _Weighted(Section):
@@ -65,10 +67,18 @@ class PackageSpec(RealSpec):
 
 class GeneratorSpec(_Weighted):
     synthetic: str
+    periods: tuple[Period, Period] | None = None  # the shortest and the longest; None: those of real calendars
+    decoys: bool = False
+
+    @field_validator("periods")
+    @classmethod
+    def _ordered(cls, periods: tuple[int, int] | None) -> tuple[int, int] | None:
+        return periods and (min(periods), max(periods))
 
     @property
     def label(self) -> str:
-        return f"synthetic {self.synthetic}"
+        periods = f", periods {self.periods[0]} to {self.periods[1]}" if self.periods else ""
+        return f"synthetic {self.synthetic}{periods}" + ", decoys" * self.decoys
 
 
 class CustomSpec(ClassSpec, _Weighted):

@@ -7,13 +7,12 @@ import numpy as np
 from numpy.random import Generator
 
 from chronoforge.data.panel import Column
-from chronoforge.data.synthetic.parts import chance, log_uniform, normal, periods, season, standardised, uniform, wander
+from chronoforge.data.synthetic.parts import chance, log_uniform, normal, season, standardised, uniform, wander
 
 
-def drills(rng: Generator, groups: int, size: int, history: int, horizon: int) -> tuple[np.ndarray, list[Column]]:
+def drills(rng: Generator, period: np.ndarray, size: int, length: int) -> tuple[np.ndarray, list[Column]]:
     """(group, row, time): a target, and `size - 1` known covariates."""
-    length = history + horizon
-    period = periods(rng, groups, history * 2 // 3, evenness=0.7).round()
+    groups = len(period)
     cycle = np.take_along_axis(normal(rng, groups, int(period.max())), np.arange(length) % period.astype(np.int64), 1)
     x = np.where(chance(rng, groups, 0.6), cycle, season(rng, period, length, (0.3, 1.8)))
     rows = groups * (size - 1)

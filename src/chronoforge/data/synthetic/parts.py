@@ -66,6 +66,12 @@ def periods(rng: Generator, rows: int, length: int, evenness: float = 0) -> np.n
     return np.where(chosen == _ANY, np.where(chance(rng, rows, 0.8), free.round(), free), chosen)
 
 
+def periods_between(rng: Generator, rows: int, length: int, bounds: tuple[int, int]) -> np.ndarray:
+    """Whole numbers. Where the bounds allow it, each fits twice into `length`."""
+    shortest, longest = bounds
+    return log_uniform(rng, rows, shortest, min(longest, max(shortest, length // 2))).round()
+
+
 def day_lengths(rng: Generator, period: np.ndarray) -> np.ndarray:
     """The steps in a day of series that have these seasons. Rows of one season agree."""
     daily = np.isin(period, (7, 365.25))

@@ -59,6 +59,8 @@ def main() -> None:
             .query("segment == 'all'")
             .set_index("metric")["value"]
         )
+        if "below_0.9" not in figures:
+            raise SystemExit("No sum has actuals for all of its series. Give more --windows, or a --sum-by.")
         coverage = figures["below_0.9"] - figures["below_0.1"]
         print(
             f"{'totals' if total else 'steps':<8}{name:<20}WQL {figures['WQL']:.4f}, 80% interval covers {coverage:.1%}"

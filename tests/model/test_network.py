@@ -13,6 +13,7 @@ from chronoforge.config.architecture import Architecture
 from chronoforge.config.loading import size_dimensions
 from chronoforge.forecast.inference import predict_windows
 from chronoforge.model import products
+from chronoforge.model.attention import Rotation
 from chronoforge.model.block import Execution
 from chronoforge.model.cost import forward_flops
 from chronoforge.model.layers import RMSNorm
@@ -130,6 +131,11 @@ def test_norm_gradient_matches_autograd():
     ours = torch.autograd.grad(norm(x, torch.float32), [x, norm.weight], upstream)
     theirs = torch.autograd.grad(torch.nn.functional.rms_norm(x, [16], norm.weight, 1e-6), [x, norm.weight], upstream)
     torch.testing.assert_close(ours, theirs)
+
+
+def test_rotation_gradient_matches_finite_differences():
+    rotation = Rotation.at(torch.arange(-3, 2), Architecture(8, 8, 1, heads=2, head_dim=4), torch.float64)
+    assert torch.autograd.gradcheck(rotation.turn, torch.randn(5, 8, dtype=torch.float64, requires_grad=True))
 
 
 @given(st.integers(1, 200), st.booleans(), st.sampled_from([torch.float32, torch.bfloat16]))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -18,6 +19,7 @@ from chronoforge.errors import InputError, suggestion
 BUILT_IN = Path(__file__).parents[1] / "configs"
 MAX_PARAMETERS = 2_000_000_000
 Model = TypeVar("Model")
+_adapter = cache(TypeAdapter)  # building one takes as long as a small forecast
 
 
 def load_config(name: str | Path | Config, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -75,7 +77,7 @@ def scratch_architecture(config: Config) -> Architecture:
 
 def validated(schema: type[Model], settings: Mapping[str, Any], origin: str) -> Model:
     try:
-        return TypeAdapter(schema).validate_python(settings)
+        return _adapter(schema).validate_python(settings)
     except ValidationError as error:
         problems: dict[str, str] = {}
         for problem in error.errors():

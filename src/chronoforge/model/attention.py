@@ -1,6 +1,6 @@
 """Attention along a row and across a group, each split into its token-wise work and the mixing between tokens."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from chronoforge.model.routing import set_means, shuffled_attention
 
 
 class Rotation(NamedTuple):
-    """Rotate-half RoPE for each token: (token, 1, 2, head_dim / 2)."""
+    """Rotate-half RoPE for each token: (token, head or 1, 2, head_dim / 2)."""
 
     cos: Tensor
     sin: Tensor  # negated in its first half
@@ -24,11 +24,33 @@ class Rotation(NamedTuple):
         exponents = torch.arange(0, architecture.head_dim, 2, device=positions.device) / architecture.head_dim
         angles = positions[:, None, None] * architecture.rope_theta**-exponents
         cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
-        return cls(torch.stack([cos, cos], dim=2), torch.stack([-sin, sin], dim=2))
+        heads = architecture.heads if positions.is_cpu else 1  # a CPU is slow to broadcast over short runs
+        return cls(*(torch.stack(pair, dim=2).repeat(1, heads, 1, 1) for pair in ((cos, cos), (-sin, sin))))
 
     def turn(self, x: Tensor) -> Tensor:
-        halves = x.unflatten(1, (-1, 2, self.cos.shape[3]))
-        return (halves.flip(2) * self.sin).addcmul_(halves, self.cos).flatten(1)
+        return _Turn.apply(x, self.cos, self.sin)
+
+
+class _Turn(torch.autograd.Function):
+    """A rotation's gradient is the rotation back, which takes fewer passes than autograd's."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        ctx.save_for_backward(cos, sin)
+        halves, swapped = _halves(x, cos)
+        return swapped.mul_(sin).addcmul_(halves, cos).flatten(1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        cos, sin = ctx.saved_tensors
+        halves, swapped = _halves(gradient, cos)
+        return (halves * cos).addcmul_(swapped, sin, value=-1).flatten(1), None, None
+
+
+def _halves(x: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+    """Each head's two halves, and a copy in which they have changed places."""
+    halves = x.unflatten(1, (-1, *like.shape[2:]))
+    return halves, torch.cat([halves[:, :, 1:], halves[:, :, :1]], dim=2)
 
 
 class Attention(nn.Module):

@@ -41,17 +41,16 @@ class _RMSNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float, dtype: torch.dtype) -> Tensor:
         inverse = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(eps).rsqrt_()
-        unit = x * inverse
-        ctx.save_for_backward(unit, inverse, weight)
-        return (unit * weight).to(dtype)
+        ctx.save_for_backward(x, inverse, weight)
+        return (x * inverse).mul_(weight).to(dtype)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        unit, inverse, weight = ctx.saved_tensors
-        gradient = gradient.to(unit.dtype)
-        product = gradient * unit
-        along = (product @ weight).div_(-unit.shape[-1]).unsqueeze(-1)
-        return (gradient * weight).addcmul_(unit, along).mul_(inverse), product.sum(0), None, None
+        x, inverse, weight = ctx.saved_tensors
+        gradient = gradient.to(x.dtype, copy=True).mul_(inverse)
+        product = gradient * x
+        along = (product @ weight).unsqueeze(-1).mul_(inverse.square()).div_(-x.shape[-1])
+        return gradient.mul_(weight).addcmul_(x, along), product.sum(0), None, None
 
 
 class RMSNorm(nn.Module):

@@ -33,6 +33,12 @@ def test_it_repeats_a_week_as_the_reference_package_does():
     assert np.abs(ours[:, 1] - np.tile(week, 2)).mean() < 0.6
 
 
+def test_more_pretraining_lists_a_source_that_it_had_before_once():
+    settings = {"model.init": "mini", "train.steps": 1, "train.batch_tokens": 256, "train.validation_tokens": 256}
+    continued = Forecaster.load(train("continue-pretraining", settings | {"wandb.mode": "disabled"}))
+    assert continued.notes.sources == Forecaster.load("mini").notes.sources
+
+
 def test_it_fine_tunes_by_name_and_a_model_folder_of_that_name_goes_first():
     sales(90, "ab").to_csv("sales.csv", index=False)
     settings = {"model.init": "mini", "data.sources": ["sales.csv"], "train.steps": 2, "wandb.mode": "disabled"}

@@ -61,7 +61,8 @@ def model_notes(config: Config, stores: Sequence[Store | None], so_far: Notes | 
         known = {record.digest or record.source for record in so_far.sources}  # a file may go by another path now
         return so_far.but(sources=so_far.sources + [new for new in records if (new.digest or new.source) not in known])
     parents = [read_notes(locate_model(model)) for model in (init, config.train.teacher) if model]
-    sources = [source for parent in parents for source in parent.sources] + records
+    inherited = [source for parent in parents for source in parent.sources]
+    sources = inherited + [record for record in records if record not in inherited]
     if init is None:
         return Notes(sources=sources)
     tables = [TableSpec(**store.description["table"]) for store in stores if store and "table" in store.description]

@@ -1,4 +1,4 @@
-# The recipe of `mini`: a small model from scratch on generated series, in an hour on two CPU cores, with no network.
+# A small model from scratch on generated series, in an hour on two CPU cores, with no network. `mini` starts as this.
 run:
   score_on: m3_monthly
 model:

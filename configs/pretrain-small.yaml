@@ -11,7 +11,8 @@ data:
   first_stage: {share: 0.8, context: 2048, horizon: 256}
   kinds: {univariate: 0.35, cross_learning: 0.15, multivariate: 0.15, covariate: 0.35}
   sources:
-    - {synthetic: mixed, weight: 60, first_weight: 56}
+    - {synthetic: mixed, weight: 52, first_weight: 48}
+    - {synthetic: mixed, decoys: true, weight: 6}
     - {hub: autogluon/chronos_datasets, name: mexico_city_bikes, weight: 2, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: monash_pedestrian_counts, weight: 1.5, mixup: 0.2}
     - {hub: autogluon/chronos_datasets, name: taxi_30min, weight: 2, mixup: 0.2, group_by: subset}
@@ -31,7 +32,8 @@ data:
     - {hub: Salesforce/GiftEvalPretrain, name: beijing_air_quality, weight: 1, mixup: 0.2}
     - {hub: Salesforce/GiftEvalPretrain, name: china_air_quality, weight: 1, mixup: 0.2}
     - {hub: Salesforce/GiftEvalPretrain, name: residential_load_power, weight: 1, mixup: 0.2}
-    - {synthetic: drills, weight: 3, first_weight: 7}
+    - {synthetic: drills, weight: 2, first_weight: 4}
+    - {synthetic: drills, periods: [3, 400], weight: 3, first_weight: 5}
 train:
   steps: 200000
   batch_tokens: 32768

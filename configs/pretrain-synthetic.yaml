@@ -5,6 +5,11 @@ data:
   max_group: 12
   kinds: {univariate: 0.45, cross_learning: 0.07, multivariate: 0.08, covariate: 0.4}
   first_stage: {share: 0.06}
+  sources:
+    - {synthetic: mixed, weight: 0.79, first_weight: 0}
+    - {synthetic: mixed, decoys: true, weight: 0.09, first_weight: 0}
+    - {synthetic: drills, weight: 0.05, first_weight: 0.8}
+    - {synthetic: drills, periods: [3, 400], weight: 0.07, first_weight: 0.2}
 train:
   steps: 25000
   batch_tokens: 32768

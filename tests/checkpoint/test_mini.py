@@ -14,13 +14,15 @@ from chronoforge.checkpoint.locate import locate_model
 from chronoforge.config.loading import as_config, scratch_architecture
 
 
-def test_it_is_small_and_comes_from_its_built_in_config():
+def test_it_is_small_and_comes_from_its_built_in_configs():
     folder, config = locate_model("mini"), load_config("pretrain-cpu")
     shape = read_architecture(folder)
     assert shape == scratch_architecture(config) and shape.context >= 2048 and shape.horizon >= 288
     assert shape.matrix_entries < 6e6 and sum(file.stat().st_size for file in folder.iterdir()) < 12e6
     stated = yaml.safe_load((folder / "README.md").read_text().split("```yaml")[1].split("```")[0])
-    assert as_config(stated).data == config.data
+    later = load_config("pretrain-mini")
+    assert (as_config(stated).data, stated["train"]["steps"]) == (later.data, later.train.steps)
+    assert later.model.init == config.run.dir
 
 
 def test_it_repeats_a_week_as_the_reference_package_does():
@@ -31,6 +33,14 @@ def test_it_repeats_a_week_as_the_reference_package_does():
     theirs = np.sort(pipeline.predict([torch.tensor(history)], 14)[0][0].T)  # ours never cross
     np.testing.assert_allclose(ours, theirs[:, np.isin(pipeline.quantiles, [0.1, 0.5, 0.9])], atol=1e-4)
     assert np.abs(ours[:, 1] - np.tile(week, 2)).mean() < 0.6
+
+
+def test_it_repeats_a_year_of_weeks():
+    rng = np.random.default_rng(0)
+    year = rng.normal(size=(8, 52))
+    histories = np.tile(year, 6) + rng.normal(0, 0.1, (8, 312))
+    medians = Forecaster.load("mini").predict_array(histories, 24, allow_negative=True)[..., 1]
+    assert np.abs(medians - year[:, :24]).mean() < 0.2  # 0.8 if the season is not seen
 
 
 def test_more_pretraining_lists_a_source_that_it_had_before_once():

@@ -1,7 +1,7 @@
 """From a YAML file or built-in name, with `base:` and dotted overrides, to a checked Config."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from chronoforge.errors import InputError, suggestion
 BUILT_IN = Path(__file__).parents[1] / "configs"
 MAX_PARAMETERS = 2_000_000_000
 Model = TypeVar("Model")
-_adapter = cache(TypeAdapter)  # building one takes as long as a small forecast
+_adapter: Callable[..., TypeAdapter] = cache(TypeAdapter)  # building one takes milliseconds
 
 
 def load_config(name: str | Path | Config, overrides: Mapping[str, Any] | None = None) -> Config:

@@ -235,9 +235,8 @@ def test_pretrain_small_is_clean_of_benchmarks():
 
 def test_data_show_prints_the_mix_and_plots_groups(capsys):
     assert main(["data", "show", "quickstart"]) == 0
-    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:7]] == [
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:6]] == [
         "m1",
-        "synthetic",
         "synthetic",
         "synthetic",
         "all",

@@ -1,4 +1,4 @@
-# A 28M model, cut from amazon/chronos-2 and taught by it, in about 35 minutes on two CPU cores.
+# A 28M model, cut from amazon/chronos-2 and taught by it, in about 40 minutes on two CPU cores with bf16.
 run:
   score_on: m3_monthly
 # Narrower than `small` and twice as deep: cutting out blocks costs far more than cutting width.

@@ -25,6 +25,6 @@ train:
   warmup_steps: 10
   decay_share: 0.9
   weight_decay: 0
-  checkpoint_every: 50
+  checkpoint_every: 150
   validate_every: 150
   validation_tokens: 8192
